@@ -1,0 +1,5 @@
+hello: hello.c
+
+.PHONY: test
+test: hello
+	./hello | grep "^Hello from"
