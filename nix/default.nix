@@ -8,6 +8,7 @@ in
 
   lib = {
     forAllSystems = util.genAttrs util.hostSystems;
+    forAllVms = f: builtins.listToAttrs (map (system: { name = "vm-${system}"; value = f system; }) util.hostSystems);
     mkDebianVm = import ./guests/debian.nix;
     mkSandbox = import ./guests/sandbox.nix { inherit nixpkgs; };
 

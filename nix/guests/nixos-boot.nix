@@ -70,6 +70,7 @@ in
     tpm2.enable = false;
     services = {
       emergency.serviceConfig.ExecStart = [ "" "${config.systemd.package}/bin/systemctl poweroff --force" ];
+      sshd-keygen.enable = false;
 
       agentbox-register-store = lib.mkIf config.nix.enable {
         description = "Register the store image with Nix";
@@ -92,7 +93,7 @@ in
         path = [ "/run/wrappers" "/run/current-system/sw" ];
         startLimitIntervalSec = 0;
         serviceConfig = {
-          ExecStartPre = "${pkgs.coreutils}/bin/install -D -m 0755 /dev/disk/by-id/virtio-agentbox /run/agentbox/agentbox-guest";
+          ExecStartPre = "${pkgs.coreutils}/bin/install -D -m 0755 /dev/vdb /run/agentbox/agentbox-guest";
           ExecStart = "/run/agentbox/agentbox-guest";
           Restart = "always";
           KillMode = "process";
@@ -120,8 +121,6 @@ in
     authorizedKeysFiles = [ "/run/agentbox/ssh/authorized_keys" ];
     extraConfig = "HostKey /run/agentbox/ssh/host_key";
   };
-  # pam_nologin would turn logins away until the boot has finished.
-  environment.etc."tmpfiles.d/systemd-nologin.conf".source = lib.mkForce "/dev/null";
 
   documentation.nixos.enable = lib.mkDefault false;
   system.switch.enable = lib.mkDefault false;
