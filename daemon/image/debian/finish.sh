@@ -38,7 +38,7 @@ install_packages() {
         chroot root sh -c "$(cat steps/set-packages.sh)" sh "$packages" "$npm"
     rm root/usr/sbin/policy-rc.d
     # apt would spend many seconds of its first run in the box on this cache.
-    chroot root apt-cache gencaches >/dev/null
+    chroot root /usr/bin/apt-cache gencaches >/dev/null
 }
 
 add_user() {
@@ -71,7 +71,7 @@ trim_boot() {
     done
     mask $units ssh.service ssh.socket systemd-{udevd,udev-trigger,networkd,resolved,timesyncd}.service \
         systemd-{remount-fs,fsck-root,pstore}.service apt-daily{,-upgrade}.timer e2scrub_reap.service \
-        {e2scrub_all,dpkg-db-backup,fstrim,man-db}.timer nftables.service networking.service
+        {e2scrub_all,dpkg-db-backup,fstrim,man-db}.timer nftables.service networking.service modprobe@drm.service
     rm -f $units/*.wants/{ssh,getty@tty1,e2scrub_reap,systemd-pstore}.service $units/*.wants/remote-fs.target
     for link in root/usr/lib/systemd/system-generators/*; do
         mask root/etc/systemd/system-generators "${link##*/}"
@@ -91,6 +91,7 @@ install_files() {
     cp steps/emergency.conf $units/emergency.service.d/agentbox.conf
     cp steps/docker-socket.conf $units/docker.socket.d/agentbox.conf
     cp steps/sshd.conf root/etc/ssh/sshd_config.d/10-agentbox.conf
+    echo LANG=C.UTF-8 >root/etc/default/locale
     mkdir -p root/etc/systemd/system.conf.d
     cp steps/system.conf root/etc/systemd/system.conf.d/agentbox.conf
 }

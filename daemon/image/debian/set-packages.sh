@@ -2,7 +2,8 @@
 # Brings a Debian system to a package set: $1 holds apt names and $2 global npm names. It runs as root, both
 # in a new image and in a used box. It takes away only what an earlier run of it added.
 set -euf
-export DEBIAN_FRONTEND=noninteractive PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
+# Not /usr/local, where npm packages put programs.
+export DEBIAN_FRONTEND=noninteractive PATH=/usr/sbin:/usr/bin
 packages=$1 npm=$2 record=/var/lib/agentbox
 apt='apt-get -q -y -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confold'
 
@@ -16,11 +17,14 @@ without() {
     done
 }
 
-# npm's install scripts are anyone's code, and an image is built on the host: they get no privilege.
+# npm's install scripts are anyone's code, and an image is built on the host: they get no privilege,
+# write only to a stage, and have all ended (with their PID namespace) before root touches it.
 run_npm() {
     stage=$(mktemp -d)
-    chown nobody "$stage"
-    setpriv --reuid=nobody --regid=nogroup --clear-groups --no-new-privs env HOME="$stage" \
+    chmod 755 "$stage"
+    install -d -o nobody "$stage/home" "$stage/prefix"
+    HOME=$stage/home unshare --pid --fork \
+        setpriv --reuid=nobody --regid=nogroup --clear-groups --no-new-privs \
         npm install --global --prefix "$stage/prefix" --no-audit --no-fund --no-update-notifier -- "$@"
     chown -hR root:root "$stage/prefix"
     for name in "$@"; do
@@ -44,7 +48,7 @@ case " $packages " in
 esac
 
 for name in $(without "$(cat $record/npm)" "$npm"); do
-    npm uninstall --global -- "$(npm_name "$name")"
+    npm uninstall --global --no-audit --no-update-notifier -- "$(npm_name "$name")"
 done
 
 added=$(without "$packages" "$(cat $record/apt)")
