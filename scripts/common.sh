@@ -9,9 +9,10 @@ python=/usr/bin/python3
 
 # configure DIR [MESON OPTION...]
 configure() {
-    local log
-    [ ! -f "$1/build.ninja" ] || return 0
-    log=$(meson setup "$@" 2>&1) || {
+    local log again=()
+    # Meson looks for new source files only when it is told to.
+    [ ! -f "$1/build.ninja" ] || again=(--reconfigure)
+    log=$(meson setup "${again[@]}" "$@" 2>&1) || {
         echo "$log" >&2
         return 1
     }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Turns base.tar into the image of one package set, inside build-image's namespaces.
-# Leaves root.raw, initrd and mirrors.
+# Leaves root.raw, initrd, mirrors (the addresses in its apt sources) and key (which no other build has).
 release=$1 packages=$2 npm=$3
 units=root/etc/systemd/system
 
@@ -141,3 +141,4 @@ install_files
 remove_traces
 echo "writing the disk of Debian $release"
 make_disk
+tr -d - </proc/sys/kernel/random/uuid >key
