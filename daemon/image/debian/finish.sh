@@ -86,7 +86,7 @@ trim_boot() {
 install_files() {
     mkdir -p $units/{sysinit,sockets}.target.wants $units/{emergency.service,docker.socket}.d
     cp steps/agentbox-*.{service,socket} $units
-    ln -s ../agentbox-guest.service ../agentbox-grow.service $units/sysinit.target.wants
+    ln -s ../agentbox-guest.service $units/sysinit.target.wants
     ln -s ../agentbox-sshd.socket $units/sockets.target.wants
     cp steps/emergency.conf $units/emergency.service.d/agentbox.conf
     cp steps/docker-socket.conf $units/docker.socket.d/agentbox.conf
@@ -105,17 +105,23 @@ remove_traces() {
     awk '{ for (i = 2; i <= NF; i++) if ($i ~ /^http/) print $i }' root/etc/apt/sources.list | sort -u >mirrors
 }
 
-make_initrd() {
+# add_modules GROUP NAME...: copies modules and what they need, numbered in the order of loading.
+add_modules() {
     local version module number=10
-    version=$(find root/usr/lib/modules -maxdepth 2 -name modules.dep -printf '%h\n' | sort | head -n 1)
-    mkdir -p initrd.d/{bin,dev,modules,proc,root}
+    version=$(ls root/usr/lib/modules)
+    mkdir -p "initrd.d/modules/$1"
+    for module in $(chroot root modprobe -S "$version" --show-depends -a "${@:2}" |
+        awk '$1 == "insmod" && !/intel/ && !seen[$2]++ { print $2 }'); do
+        cp "root$module" "initrd.d/modules/$1/$((number++))-${module##*/}"
+    done
+}
+
+make_initrd() {
+    mkdir -p initrd.d/{bin,dev,proc,root}
     install -m 755 busybox initrd.d/bin/busybox
     install -m 755 steps/init initrd.d/init
-    for module in $(chroot root modprobe -S "${version##*/}" --show-depends -a crc32c_generic ext4 \
-        virtio_pci virtio_blk virtio_console virtio_rng virtio_balloon |
-        awk '$1 == "insmod" && !/intel/ && !seen[$2]++ { print $2 }'); do
-        cp "root$module" "initrd.d/modules/$((number++))-${module##*/}"
-    done
+    add_modules ext4 crc32c_generic ext4
+    add_modules virtio virtio_pci virtio_blk virtio_console virtio_rng virtio_balloon
     (cd initrd.d && find . | bin/busybox cpio -o -H newc 2>/dev/null) >initrd
 }
 
