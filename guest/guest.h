@@ -1,0 +1,45 @@
+/* The helper inside every box. Its main loop only moves bytes; each operation that may block runs in a child. */
+#pragma once
+
+#include "proto/mux.h"
+
+#include <signal.h>
+#include <sys/types.h>
+
+#define GUEST_RUN_DIR "/run/agentbox"
+
+typedef struct GuestOp {
+    const char *name;
+    /* Runs in a child, with the channel as its stdin, stdout and stderr, as the request's "user" (root without one).
+     * Fills result, or fails. It gets SIGTERM if the daemon gives the channel up. */
+    int (*run)(Json *request, Json *result, Error **error);
+    bool keeps_root; /* run() sees to "user" itself */
+    /* Instead of run(): serves the channel in the main loop, and must not block. A failure finishes the channel. */
+    int (*open)(Mux *mux, Channel *channel, Json *request, Error **error);
+} GuestOp;
+
+#define GUEST_OP(id) TABLE_ROW(guest_ops, GuestOp, id)
+
+typedef struct Account {
+    char *name, *home, *shell;
+    uid_t uid;
+    gid_t gid;
+} Account;
+
+#define AUTO_ACCOUNT __attribute__((cleanup(account_clear)))
+
+/* A NULL name is the helper's own account. */
+int account_find(const char *name, Account *account, Error **error);
+/* Takes on its ids and groups for good. */
+int account_enter(const Account *account, Error **error);
+void account_clear(Account *account);
+/* The environment of a login shell of that account, which is run again only when its start-up files change. */
+void login_environment(const Account *account, Strv *environment);
+
+/* Starts an operation's child and joins it to the channel. */
+int child_start(Mux *mux, Channel *channel, const GuestOp *op, Json *request, Error **error);
+void child_reap_all(void);
+/* Sent to an "exec" child with sigqueue(): the value is a signal for its command. */
+#define SIGNAL_RELAY SIGRTMIN
+/* Runs the request's command on our own descriptors, watches over it, and fills "exitCode" and "timedOut". */
+int supervise(Json *request, Json *result, Error **error);
