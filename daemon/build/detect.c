@@ -1,0 +1,93 @@
+#include "daemon/build/detect.h"
+
+#include "daemon/build/files.h"
+#include "proto/file.h"
+
+#include <fnmatch.h>
+
+/* Lists are words with spaces between. */
+typedef struct Detector {
+    const char *files;   /* patterns, in any letter case; one match is enough */
+    const char *manager; /* or this name in package.json's "packageManager" */
+    const char *nixos, *debian, *npm, *presets;
+    bool docker;
+    bool recent_debian; /* bookworm's version is too old for most projects */
+} Detector;
+
+static const Detector detectors[] = {
+    {"package.json", .nixos = "nodejs", .debian = "nodejs npm", .presets = "npm"},
+    {"pnpm-lock.yaml", "pnpm", .nixos = "pnpm", .npm = "pnpm@10", .presets = "npm"},
+    {"yarn.lock", "yarn", .nixos = "yarn", .npm = "yarn", .presets = "npm"},
+    {"bun.lock bun.lockb", "bun", .nixos = "bun", .npm = "bun", .presets = "npm"},
+    {"go.mod go.work", .nixos = "go gcc", .debian = "golang-go build-essential", .presets = "go",
+     .recent_debian = true},
+    {"Cargo.toml", .nixos = "cargo rustc gcc pkg-config", .debian = "cargo rustc build-essential pkg-config",
+     .presets = "crates", .recent_debian = true},
+    {"requirements*.txt pyproject.toml setup.py", .nixos = "python3 python3Packages.pip",
+     .debian = "python3 python3-pip python3-venv", .presets = "pypi"},
+    {"uv.lock", .nixos = "uv", .presets = "pypi"},
+    {"Gemfile", .nixos = "ruby bundler gcc gnumake", .debian = "ruby ruby-dev bundler build-essential",
+     .presets = "rubygems"},
+    {"Makefile GNUmakefile", .nixos = "gcc gnumake", .debian = "build-essential"},
+    {"CMakeLists.txt", .nixos = "gcc gnumake cmake pkg-config", .debian = "build-essential cmake pkg-config"},
+    {"meson.build", .nixos = "gcc meson ninja pkg-config", .debian = "build-essential meson pkg-config"},
+    {"Dockerfile Dockerfile.* *.Dockerfile compose.y*ml docker-compose*.y*ml", .presets = "docker",
+     .docker = true},
+};
+
+static void add_words(Strv *list, const char *words) {
+    AUTO_FREE char *copy = xstrdup(words);
+    for (char *rest = copy, *word; (word = strsep(&rest, " "));)
+        if (!strv_has(list, word))
+            strv_add(list, word);
+}
+
+static const char *first_match(const char *patterns, const Strv *names) {
+    AUTO_STRV Strv list = {0};
+    add_words(&list, patterns);
+    for (size_t i = 0; i < list.count; i++)
+        for (size_t j = 0; j < names->count; j++)
+            if (fnmatch(list.items[i], names->items[j], FNM_CASEFOLD) == 0)
+                return names->items[j];
+    return NULL;
+}
+
+/* "pnpm" of "pnpm@9.1.0". It is only a hint, so a package.json that npm itself will refuse gives none. */
+static char *package_manager(const char *project) {
+    AUTO_FREE char *path = strf("%s/package.json", project);
+    AUTO_BUF Buf text = {0};
+    if (file_read_typed(path, 16 * MIB, &text, NULL) < 0)
+        return NULL;
+    AUTO_JSON Json *package = json_parse(buf_text(&text), text.length, NULL);
+    const char *manager = json_str(package, "packageManager");
+    return manager ? xstrndup(manager, strcspn(manager, "@")) : NULL;
+}
+
+int needs_detect(const char *project, Needs *needs, Error **error) {
+    AUTO_STRV Strv names = {0};
+    if (dir_list(project, &names, error) < 0)
+        return -1;
+    AUTO_FREE char *manager = package_manager(project);
+    for (const Detector *detector = detectors; detector < detectors + COUNT(detectors); detector++) {
+        const char *found = first_match(detector->files, &names);
+        if (found)
+            strv_add(&needs->evidence, found);
+        else if (!streq(detector->manager, manager))
+            continue;
+        add_words(&needs->nixos, detector->nixos);
+        add_words(&needs->debian, detector->debian);
+        add_words(&needs->npm, detector->npm);
+        add_words(&needs->presets, detector->presets);
+        needs->docker |= detector->docker;
+        needs->recent_debian |= detector->recent_debian;
+    }
+    return 0;
+}
+
+void needs_clear(Needs *needs) {
+    strv_clear(&needs->evidence);
+    strv_clear(&needs->nixos);
+    strv_clear(&needs->debian);
+    strv_clear(&needs->npm);
+    strv_clear(&needs->presets);
+}
