@@ -83,9 +83,9 @@ static int run_builder(const Strv *arguments, Build *build, Error **error) {
 }
 
 static int read_image(const char *folder, DebianImage *image, Error **error) {
-    AUTO_FREE char *path = strf("%s/key", folder);
-    AUTO_BUF Buf key = {0};
-    if (file_read(path, KIB, &key, error) < 0)
+    AUTO_FREE char *key_path = strf("%s/key", folder), *mirrors_path = strf("%s/mirrors", folder);
+    AUTO_BUF Buf key = {0}, mirrors = {0};
+    if (file_read(key_path, KIB, &key, error) < 0 || file_read(mirrors_path, 64 * KIB, &mirrors, error) < 0)
         return -1;
     if (strspn(buf_text(&key), "0123456789abcdef") != KEY_LENGTH)
         return error_set(error, "the cached image %s is damaged; remove that folder", folder);
@@ -93,6 +93,9 @@ static int read_image(const char *folder, DebianImage *image, Error **error) {
                            .kernel = strf("%s/kernel", folder),
                            .initrd = strf("%s/initrd", folder),
                            .root = strf("%s/root.qcow2", folder)};
+    for (char *rest = mirrors.data, *line; (line = strsep(&rest, "\n"));)
+        if (*line)
+            strv_add(&image->mirrors, line);
     /* With AppArmor among the security modules, Docker starts no container unless AppArmor's tools are there.
      */
     strv_add(&image->cmdline, "quiet", "lsm=landlock,yama,bpf", "cryptomgr.notests", "8250.nr_uarts=1");
@@ -132,5 +135,6 @@ void debian_image_clear(DebianImage *image) {
     free(image->initrd);
     free(image->root);
     strv_clear(&image->cmdline);
+    strv_clear(&image->mirrors);
     *image = (DebianImage){0};
 }

@@ -11,6 +11,7 @@ typedef struct DebianImage {
     char *key; /* hex; the same key means the very same bytes */
     char *kernel, *initrd, *root;
     Strv cmdline; /* the words that this image needs */
+    Strv mirrors; /* the addresses in its apt sources */
 } DebianImage;
 
 /* Finds or builds the image for a manifest's `debian` object. */
