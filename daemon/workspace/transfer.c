@@ -1,0 +1,172 @@
+#include "daemon/workspace/transfer.h"
+
+#include "daemon/box/exec.h"
+#include "proto/file.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+enum { SILENCE_MS = 120000, MAX_DOWNLOAD_ENTRIES = 2000000 };
+
+typedef struct Job {
+    Transfer *transfer;
+    Wire wire;
+} Job;
+
+/* Ends the batch and reads its one answer, if it has any. */
+static int conclude(Wire *wire, SyncHeader *answer, char **path, Error **error) {
+    sync_send(wire, (SyncHeader){.type = SYNC_END}, "");
+    wire_flush(wire);
+    SyncHeader header = {0};
+    for (int i = 0; i < 2 && header.type != SYNC_END; i++) {
+        const char *text = sync_receive(wire, &header);
+        if (!text)
+            return error_errno(error, "lost contact with the box");
+        if (i == 0) {
+            *answer = header;
+            *path = xstrdup(text);
+        }
+    }
+    return 0;
+}
+
+/* A path in the box as the helper takes it: relative to /, with "." and ".." worked out. */
+static char *from_root(const char *path) {
+    AUTO_FREE char *copy = xstrdup(path);
+    AUTO_STRV Strv parts = {0};
+    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
+        if (streq(part, "..") && parts.count)
+            free(TAKE(parts.items[parts.count - 1])), parts.count--;
+        else if (*part && !streq(part, ".") && !streq(part, ".."))
+            strv_add(&parts, part);
+    }
+    return strv_join(&parts, "/");
+}
+
+/* The name that a source keeps inside a folder; "" for FOLDER/., whose content goes there. */
+static char *kept_name(const char *source) {
+    AUTO_FREE char *plain = from_root(source);
+    return xstrdup(str_ends(source, "/.") ? "" : path_name(plain));
+}
+
+static int upload_work(void *argument, Error **error) {
+    Job *job = argument;
+    Transfer *transfer = job->transfer;
+    AUTO_FREE char *named = from_root(transfer->box);
+    AUTO_FREE char *name = kept_name(transfer->host);
+    SyncHeader answer = {0};
+    if (transfer->into) {
+        AUTO_FREE char *ignored = NULL;
+        sync_send(&job->wire, (SyncHeader){.type = SYNC_STAT}, named);
+        if (conclude(&job->wire, &answer, &ignored, error) < 0)
+            return -1;
+    }
+    bool inside = transfer->into && (S_ISDIR(answer.state.mode) || str_ends(transfer->box, "/"));
+    AUTO_FREE char *target = tree_join(named, inside ? name : "");
+    AUTO_FREE char *failed = NULL;
+    SyncWalk walk = {.follow = transfer->follow, .filter = transfer->filter, .context = transfer->context};
+    if (sync_send_tree(&job->wire, transfer->host, target, &walk, error) < 0 ||
+        conclude(&job->wire, &answer, &failed, error) < 0)
+        return -1;
+    transfer->files = walk.files;
+    transfer->bytes = walk.bytes;
+    if (answer.type != SYNC_RESULT)
+        return 0;
+    errno = (int)answer.number;
+    return error_set(error, "cannot write /%s in the box: %m", failed);
+}
+
+/* The user chose the target, so links on the way to it count. The box chooses only what lies below it. */
+static int take_entry(Job *job, SyncHeader *header, Tree *tree, const char *target, const char *below,
+                      Error **error) {
+    AUTO_FREE char *path = tree_join(path_name(target), below);
+    if (*below && !tree_path_valid(below))
+        return error_set(error, "the box sent the path \"%.200s\", which is not allowed", below);
+    if (tree_path_protected(below)) {
+        job->transfer->refused++;
+        return 0;
+    }
+    FileState result;
+    header->flags = SYNC_ANY;
+    header->number &= S_IFMT | 0755;
+    errno = EINVAL;
+    if (!(header->number & S_IFMT) || sync_apply(&job->wire, header, tree, path, &result) < 0)
+        return error_errno(error, "cannot write %s%s%s", target, *below ? "/" : "", below);
+    job->transfer->files += !S_ISDIR(header->number);
+    job->transfer->bytes += result.size;
+    return 0;
+}
+
+static char *download_target(const Transfer *transfer, Error **error) {
+    struct stat status;
+    bool folder = stat(transfer->host, &status) == 0 && S_ISDIR(status.st_mode);
+    if (!folder && str_ends(transfer->host, "/")) {
+        error_set(error, "there is no folder %s", transfer->host);
+        return NULL;
+    }
+    AUTO_FREE char *real = folder ? realpath(transfer->host, NULL) : NULL;
+    AUTO_FREE char *name = kept_name(transfer->box);
+    char *target = tree_join(real ? real : transfer->host, folder && transfer->into ? name : "");
+    if (!tree_path_protected(path_name(target)))
+        return target;
+    error_set(error, "nothing from a box may become %s; copy it under another name", target);
+    free(target);
+    return NULL;
+}
+
+static int download_work(void *argument, Error **error) {
+    Job *job = argument;
+    AUTO_FREE char *target = download_target(job->transfer, error);
+    if (!target)
+        return -1;
+    AUTO_FREE char *parent = path_parent(target);
+    AUTO_TREE Tree tree = TREE_INIT;
+    if (tree_open(&tree, parent) < 0)
+        return error_errno(error, "cannot open %s", parent);
+    sync_send(&job->wire, (SyncHeader){.type = SYNC_TREE}, job->transfer->box);
+    sync_send(&job->wire, (SyncHeader){.type = SYNC_END}, "");
+    wire_flush(&job->wire);
+    for (int count = 0; count < MAX_DOWNLOAD_ENTRIES; count++) {
+        SyncHeader header;
+        const char *path = sync_receive(&job->wire, &header);
+        if (!path)
+            return error_errno(error, "lost contact with the box");
+        if (header.type == SYNC_RESULT && !header.number)
+            return 0;
+        if (header.type != SYNC_PUT) {
+            error_set(error, "in the box: %s", path);
+            if (error && header.number == ENOENT)
+                (*error)->number = ENOENT;
+            return -1;
+        }
+        const char *below = streq(path, ".") ? "" : str_after(path, "./");
+        if (take_entry(job, &header, &tree, target, below ? below : path, error) < 0)
+            return -1;
+    }
+    return error_kind(error, "limit", "the box sent more than the limit of %d files", MAX_DOWNLOAD_ENTRIES);
+}
+
+static int run(Box *box, Transfer *transfer, int (*work)(void *, Error **), Error **error) {
+    if (strlen(transfer->box) > TREE_MAX_PATH)
+        return error_kind(error, "limit", "a path in the box may have at most %d bytes", TREE_MAX_PATH);
+    AUTO_JSON Json *request = exec_request(box, transfer->root);
+    json_set_str(request, "op", "files");
+    AUTO_REMOTE Remote *remote = link_open(box->link, request, error);
+    AUTO_CLOSE int fd = remote ? remote_socket(remote, error) : -1;
+    if (fd < 0)
+        return -1;
+    Job job = {.transfer = transfer, .wire = wire_new(fd, fd, SILENCE_MS)};
+    box_hold(box);
+    int status = task_offload(work, &job, error);
+    box_unhold(box);
+    wire_clear(&job.wire);
+    return status;
+}
+
+int transfer_upload(Box *box, Transfer *transfer, Error **error) {
+    return run(box, transfer, upload_work, error);
+}
+
+int transfer_download(Box *box, Transfer *transfer, Error **error) {
+    return run(box, transfer, download_work, error);
+}

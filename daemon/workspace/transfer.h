@@ -1,0 +1,24 @@
+/* Copying a file or tree between the host and a running box. Call these from a task. */
+#pragma once
+
+#include "daemon/box/box.h"
+#include "proto/sync.h"
+
+typedef struct Transfer {
+    const char *host; /* absolute */
+    const char *box;  /* absolute; an upload makes its missing parents */
+    bool root;        /* act as root in the box, not as its user */
+    bool follow;      /* uploads: send what symlinks point to, and skip those that dangle or loop */
+    bool into;        /* as cp does: if the destination is a folder, the source goes inside it */
+    /* Uploads, optional, called on a worker: false leaves a file or folder out. It may change the permissions
+     * in *mode. path is relative to `host`, and "" for `host` itself. */
+    SyncFilter filter;
+    void *context;
+
+    uint64_t files, bytes; /* what was copied */
+    uint64_t refused;      /* downloads: entries in .git or .agentbox, which were left out */
+} Transfer;
+
+/* Both replace files and merge into folders. They fail with error->number ENOENT if the source is missing. */
+int transfer_upload(Box *box, Transfer *transfer, Error **error);
+int transfer_download(Box *box, Transfer *transfer, Error **error);
