@@ -57,7 +57,7 @@ static void log_message(Log *log, int64_t level, const char *text) {
     /* These speak of our copy of the lock, not of the user's. */
     if (level != LEVEL_ERROR && strstr(text, " lock file "))
         return;
-    if (level == LEVEL_WARNING || str_after(text, "trace: ")) {
+    if ((level == LEVEL_WARNING && !strstr(text, "; retrying in ")) || str_after(text, "trace: ")) {
         progress_notice(log->progress, "Nix: %s", text);
     } else if (level != LEVEL_ERROR) {
         progress_log(log->progress, "%s", text);
