@@ -48,6 +48,7 @@ in
     swraid.enable = false;
     # A panic ends QEMU, which is how the daemon learns of a failed boot.
     kernelParams = [ "boot.panic_on_fail" ];
+    kernelModules = [ "nf_tables" "nft_chain_nat" "nft_redir" "nft_fib_ipv4" ];
     initrd = {
       availableKernelModules = [ "virtio_pci" "virtio_blk" ];
       kernelModules = [ "virtio_console" "virtio_rng" "virtio_balloon" ];

@@ -47,12 +47,15 @@ in
     };
 
     environment = {
-      systemPackages = [ pkgs.git pkgs.curl pkgs.vim pkgs.nftables ]
+      systemPackages = [ pkgs.git pkgs.curl pkgs.vim ]
         ++ map package cfg.packages.extra
         ++ map agentPackage agents
         ++ lib.optional cfg.docker.enable pkgs.docker-compose;
       # Not environment.variables, whose values the shell would expand.
-      extraInit = etc.exports;
+      extraInit = etc.exports + ''
+        # The daemon's, with the placeholders of secrets.
+        if [ -r /etc/profile.d/agentbox-net.sh ]; then . /etc/profile.d/agentbox-net.sh; fi
+      '';
       etc.gitconfig = lib.mkIf (!config.programs.git.enable) { text = etc.gitconfig; };
     };
 

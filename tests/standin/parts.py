@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path, PurePosixPath
 
 PROGRAMS = ["mkfs.erofs", "git"]
-MODULES = re.compile(r"(virtio.*|ext4|crc32c_generic|erofs|overlay|dummy|nf_tables|nft_(chain_nat|redir|nat|ct))")
+MODULES = re.compile(r"virtio.*|ext4|crc32c_generic|erofs|overlay|dummy|nf_tables|nft_.*")
 
 
 def missing():
