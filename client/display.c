@@ -14,6 +14,9 @@ static struct {
     int64_t since;
 } live;
 
+static bool holding;
+static Strv held;
+
 static bool fancy(void) {
     return isatty(STDERR_FILENO) && !streq(getenv("TERM"), "dumb");
 }
@@ -67,8 +70,9 @@ static void say(const char *code, const char *text) {
 
 void display_progress(const char *kind, const char *text) {
     AUTO_FREE char *safe = text_safe(text);
-    if (streq(kind, "ready")) {
-        display_settle();
+    if (holding) {
+        if (streq(kind, "notice"))
+            strv_add(&held, text);
     } else if (streq(kind, "notice")) {
         say("\033[33m", text);
     } else if (!fancy()) {
@@ -83,6 +87,14 @@ void display_progress(const char *kind, const char *text) {
         free(live.detail);
         live.detail = TAKE(safe);
     }
+}
+
+void display_hold(bool hold) {
+    display_settle();
+    holding = hold;
+    for (size_t i = 0; i < held.count; i++)
+        display_progress("notice", held.items[i]);
+    strv_clear(&held);
 }
 
 void display_notice(const char *format, ...) {

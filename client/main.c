@@ -104,7 +104,7 @@ static int run(Cli *cli, char **words, Error **error) {
     if (parse(cli, words, error) < 0)
         return -1;
     const CliCommand *command = cli->command;
-    if (!command || json_bool(cli->options, "help")) {
+    if (!command || json_flag(cli->options, "help")) {
         command ? cli_help(command) : cli_overview();
         return *words ? 0 : EXIT_USAGE;
     }
@@ -118,7 +118,7 @@ static int run(Cli *cli, char **words, Error **error) {
     cli->folder = getcwd(NULL, 0);
     if (!cli->folder)
         return error_errno(error, "cannot tell the current folder");
-    cli->json = json_bool(cli->options, "json");
+    cli->json = json_flag(cli->options, "json");
     return command->run(cli, error);
 }
 

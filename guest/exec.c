@@ -54,7 +54,10 @@ static int launch_prepare(Launch *launch, Json *request, Error **error) {
     else if (!launch->argv.count)
         strv_take(&launch->argv, strf("-%s", path_name(shell)));
 
-    login_environment(&launch->account, &launch->environment);
+    if (json_flag(request, "skipLogin"))
+        plain_environment(&launch->account, &launch->environment);
+    else
+        login_environment(&launch->account, &launch->environment);
     set_variable(&launch->environment, "PWD", launch->cwd);
     Json *variables = json_ensure_object(request, "env");
     json_object_object_foreach(variables, name, value)

@@ -33,6 +33,8 @@ int account_find(const char *name, Account *account, Error **error);
 /* Takes on its ids and groups for good. */
 int account_enter(const Account *account, Error **error);
 void account_clear(Account *account);
+/* What login(1) would set before any profile runs. */
+void plain_environment(const Account *account, Strv *environment);
 /* The environment of a login shell of that account, which is run again only when its start-up files change. */
 void login_environment(const Account *account, Strv *environment);
 

@@ -30,7 +30,7 @@ static uint64_t stamp_of(const Account *account) {
     return stamp;
 }
 
-static void plain_environment(const Account *account, Strv *environment) {
+void plain_environment(const Account *account, Strv *environment) {
     strv_take(environment, strf("HOME=%s", account->home));
     strv_take(environment, strf("USER=%s", account->name));
     strv_take(environment, strf("LOGNAME=%s", account->name));

@@ -9,6 +9,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -29,7 +30,14 @@ static int reseed(const char *seed, Error **error) {
     return 0;
 }
 
-/* {"timeMs", "seed", "hostname"}, each optional. In the main loop, so that the clock is set without delay. */
+/* In place, because systemd may have mounted the file. A guest that keeps it read-only goes without. */
+static void write_machine_id(const char *id) {
+    AUTO_CLOSE int fd = open("/etc/machine-id", O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0444);
+    if (fd >= 0)
+        dprintf(fd, "%s\n", id);
+}
+
+/* {"timeMs", "seed", "hostname", "machineId"}, each optional. In the main loop, so that the clock is set without delay. */
 static int machine_open(UNUSED Mux *mux, Channel *channel, Json *request, Error **error) {
     const char *hostname = json_str(request, "hostname"), *seed = json_str(request, "seed");
     int64_t time = json_int(request, "timeMs", 0);
@@ -37,6 +45,8 @@ static int machine_open(UNUSED Mux *mux, Channel *channel, Json *request, Error 
         return error_errno(error, "cannot set the clock");
     if (hostname && sethostname(hostname, strlen(hostname)) < 0)
         return error_errno(error, "cannot set the hostname");
+    if (json_str(request, "machineId"))
+        write_machine_id(json_str(request, "machineId"));
     if ((seed && reseed(seed, error) < 0) || raise_loopback(error) < 0)
         return -1;
     AUTO_JSON Json *result = json_object_new_object();
@@ -63,7 +73,7 @@ static int files_run(Json *request, UNUSED Json *result, Error **error) {
     return 0;
 }
 
-GUEST_OP(files_op) = {.name = "files", .run = files_run};
+GUEST_OP(files_op) = {.name = "system.files", .run = files_run};
 
 static int sync_run(UNUSED Json *request, UNUSED Json *result, UNUSED Error **error) {
     sync();

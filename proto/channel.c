@@ -90,9 +90,8 @@ static void end(Channel *channel, Json *result) {
 static void settle(void *context) {
     Channel *channel = context;
     bool sent = channel->sources[0].watch.fd < 0 && channel->sources[1].watch.fd < 0;
-    bool delivered = !channel->sinks[0].pending.length && !channel->sinks[1].pending.length;
     if (channel->peer_result) {
-        if (delivered)
+        if (!channel_backlogged(channel))
             end(channel, channel->peer_result);
     } else if (channel->own_result ? sent : channel->spliced && sent && channel->sinks[0].done) {
         mux_send_json(channel->mux, FRAME_END, channel->id, channel->own_result ? channel->own_result : "{}");
@@ -378,6 +377,10 @@ void channel_splice(Channel *channel, int socket) {
 void channel_totals(const Channel *channel, uint64_t *sent, uint64_t *received) {
     *sent = channel->sent;
     *received = channel->received;
+}
+
+bool channel_backlogged(const Channel *channel) {
+    return channel->sinks[0].pending.length || channel->sinks[1].pending.length;
 }
 
 void channel_send(Channel *channel, Json *message) {

@@ -87,7 +87,7 @@ double json_number(Json *object, const char *key, double fallback) {
     return numeric ? json_object_get_double(value) : fallback;
 }
 
-bool json_bool(Json *object, const char *key) {
+bool json_flag(Json *object, const char *key) {
     return json_object_get_boolean(get_typed(object, key, json_type_boolean));
 }
 

@@ -24,7 +24,7 @@ Json *json_get_object(Json *object, const char *key);
 const char *json_str(Json *object, const char *key); /* NULL too if the string holds a NUL */
 int64_t json_int(Json *object, const char *key, int64_t fallback);
 double json_number(Json *object, const char *key, double fallback);
-bool json_bool(Json *object, const char *key);
+bool json_flag(Json *object, const char *key);
 size_t json_count(Json *array);
 /* Appends the strings of an array. */
 void json_strv(Json *object, const char *key, Strv *list);

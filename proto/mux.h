@@ -63,6 +63,8 @@ void channel_set_sink(Channel *channel, unsigned stream, int fd);
 void channel_splice(Channel *channel, int socket);
 /* The data bytes so far. */
 void channel_totals(const Channel *channel, uint64_t *sent, uint64_t *received);
+/* Whether data is waiting for one of our sinks' readers. */
+bool channel_backlogged(const Channel *channel);
 void channel_send(Channel *channel, Json *message);
 /* Sends what the sources hold now, then result. What is written to their pipes later is read and dropped, so that a
  * background process that inherited them lives on. After this call, and after an abort, the channel is not yours. */

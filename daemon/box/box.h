@@ -29,6 +29,8 @@ typedef struct Backend {
     /* Launches the box and returns the stream. With saved memory it continues from that, or fails with the kind
      * "memory" after dropping it. */
     int (*start)(Box *box, Error **error);
+    /* Optional: the helper of a freshly booted box answers, and nothing has been sent to it yet. */
+    void (*booted)(Box *box);
     /* The stream of a box that an earlier daemon started, or -1 if it is not running. */
     int (*reconnect)(Box *box);
     /* Ends it at once and waits until it is gone. Not running is no error. */
@@ -37,6 +39,9 @@ typedef struct Backend {
     void (*explain)(Box *box, Buf *text);
     /* Optional: adds "accel", "disk", "diskBytes", "memoryBytes" and the like. */
     void (*status)(Box *box, Json *status);
+
+    /* Optional: ends and removes whatever belongs to no box, when the daemon starts. */
+    void (*clean)(void);
 
     /* Records the present state of the box in `disk`, a copy of box_disk(), with any files of its own in `folder`. */
     int (*capture)(Box *box, Json *disk, const char *folder, Error **error);
@@ -109,18 +114,19 @@ struct Box {
     char *failure;
     const Backend *backend; /* NULL until the first build */
     Link *link;
+    bool warm;         /* the last start continued from saved memory */
     Progress progress; /* goes to the box's log, and to the calls that wait for the box */
 
     TaskGroup active_tasks;  /* cancelled when the box stops; they go on while it is suspended */
     TaskGroup session_tasks; /* cancelled when the session with the helper ends */
 
     /* For daemon/box alone. */
-    TaskLock lock;
+    TaskLock lock, saving;
     TaskGroup operation;
     List watchers, node;
-    unsigned references, holds, attached_session;
+    unsigned references, holds, attached_session, accepting, forwarded;
     int64_t last_used;
-    bool active, ready, gone, checking;
+    bool stored, active, ready, gone, checking;
     void *slots[BOX_MAX_SERVICES];
 };
 
@@ -150,6 +156,10 @@ typedef enum Lookup { BOX_EXISTING, BOX_OR_NEW } Lookup;
 Box *box_for_call(Call *call, Lookup lookup, char **inside, Error **error);
 /* Keeps a box in memory until the call ends. */
 void box_lend(Box *box, Call *call);
+/* The root of the project that holds folder. */
+char *project_find(const char *folder, char **inside, Error **error);
+/* Whether a box with this id has a folder, even one that could not be loaded. */
+bool box_id_taken(const char *id);
 Box *box_find(const char *project, const char *name);
 /* A box that is not yet stored, with one reference for the caller. */
 Box *box_new(const char *project, const char *name, bool throwaway, Error **error);
@@ -167,7 +177,11 @@ typedef int (*BoxOperation)(Box *box, void *argument, Error **error);
 int box_operate(Box *box, Call *call, BoxOperation operation, void *argument, Error **error);
 /* Returns when the box can run commands: builds it if it never was, boots it or wakes it. */
 int box_ready(Box *box, Call *call, Error **error);
+/* The same, but a stopped box stays stopped. */
+int box_wake(Box *box, Error **error);
 int box_destroy(Box *box, Call *call, bool force, Error **error);
+/* The first call that waits for the box's present operation, or NULL. Do not keep it over a wait. */
+Call *box_caller(Box *box);
 /* A box is not idle between these two. */
 void box_hold(Box *box);
 void box_unhold(Box *box);

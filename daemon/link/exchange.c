@@ -60,6 +60,8 @@ int remote_exchange(Remote *remote, const Exchange *exchange, Error **error) {
         if (pair[0] >= 0)
             task_spawn(i ? &collectors : &feeder, i ? collect_task : feed_task, &pumps[i]);
     }
+    if (exchange->input_fd && theirs[0] < 0)
+        theirs[0] = fd_take(exchange->input_fd);
     remote_attach(remote, theirs[0], theirs[1], theirs[2]);
 
     AUTO_ERROR Error *cause = NULL;

@@ -83,7 +83,6 @@ int link_connect(Link *link, int fd, Error **error) {
     link->driver = xalloc(sizeof(Driver));
     link->driver->mux = mux;
     link->connected = true;
-    link->fault = NULL;
     uv_poll_init(uv_default_loop(), &link->driver->poll, mux_fd(mux));
     uv_poll_start(&link->driver->poll, UV_READABLE, drive);
     mux_attach(mux, fd);
@@ -99,6 +98,7 @@ void link_disconnect(Link *link) {
     if (!driver)
         return;
     link->connected = false;
+    link->fault = NULL;
     uv_close((uv_handle_t *)&driver->poll, free_driver);
     mux_free(driver->mux);
     waitq_wake(&link->changed);

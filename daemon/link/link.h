@@ -54,6 +54,7 @@ void remote_clear(Remote **remote);
 typedef struct Exchange {
     const void *input;
     size_t input_length;
+    int *input_fd; /* instead of input: a pipe or socket, which is taken over */
     /* Gets stdout (stream 0) and stderr (stream 1) as they come. It may wait, and fails the call by returning -1. */
     int (*on_output)(void *context, unsigned stream, const char *bytes, size_t length, Error **error);
     void *context;

@@ -92,7 +92,7 @@ static void emit_progress(void *context, const char *kind, const char *text) {
     Call *call = context;
     AUTO_FREE char *safe = text_safe_lines(text);
     bool notice = streq(kind, "notice");
-    if (json_bool(call->params, "progress") && call->connection->out.length < OUT_BEHIND) {
+    if (json_flag(call->params, "progress") && call->connection->out.length < OUT_BEHIND) {
         AUTO_JSON Json *params = JSON_OBJECT("kind", kind, "text", safe);
         notify(call, "progress", params);
     } else if (notice && json_count(json_get(call->result, "notices")) < 100) {

@@ -113,7 +113,7 @@ static void ring(UNUSED void *context) {
 static int session_open(UNUSED Mux *mux, Channel *channel, Json *request, Error **error) {
     ring(NULL);
     fd_close(&events);
-    if (json_bool(request, "watch"))
+    if (json_flag(request, "watch"))
         events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     int in[2] = {-1, -1}, out[2] = {-1, -1};
     pid_t pid = pipe2(in, O_CLOEXEC) < 0 || pipe2(out, O_CLOEXEC) < 0 ? -1 : fork();

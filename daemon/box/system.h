@@ -1,0 +1,9 @@
+#pragma once
+
+#include "daemon/box/box.h"
+
+bool box_is_vm(const Box *box);
+/* vm.hostname, with the box's name after it for all but the default box. */
+char *box_hostname(const Box *box);
+/* Sets a running VM's clock to the host's. */
+int box_set_clock(Box *box, Error **error);

@@ -1,0 +1,212 @@
+/* The VM backend. Domains are transient: libvirt keeps nothing of a box that is not running. */
+#include "daemon/vm/private.h"
+
+#include "daemon/base/io.h"
+#include "daemon/base/paths.h"
+#include "daemon/box/store.h"
+#include "proto/file.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+TABLE_DECLARE(vm_extensions, VmExtension);
+
+static const char *const run_files[] = {"link", "console", "paused", "pid"};
+
+/* QEMU holds a lock on its pid file, so the answer is never a pid that has passed to another process. */
+pid_t vm_pid(const char *box_id) {
+    AUTO_FREE char *path = domain_file(box_id, "pid");
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct flock lock = {.l_type = F_WRLCK};
+    return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? LARGER(lock.l_pid, 0) : 0;
+}
+
+static int end_domain(const char *id, Error **error) {
+    pid_t pid = vm_pid(id);
+    AUTO_CLOSE int process = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
+    AUTO_FREE char *link = domain_file(id, "link");
+    AUTO_FREE char *paused = domain_file(id, "paused");
+    AUTO_ERROR Error *cause = NULL;
+    if (pid || file_exists(link) || file_exists(paused))
+        virt_destroy(id, &cause);
+    /* libvirt may have lost track of it, with its run folder or its daemon. */
+    if (process >= 0 && vm_pid(id) == pid)
+        syscall(SYS_pidfd_send_signal, process, SIGKILL, NULL, 0);
+    if (process >= 0 && task_wait_fd(process, POLLIN, 30000) < 0)
+        return cause ? error_move(error, &cause) : error_set(error, "QEMU (pid %d) does not end", pid);
+    for (size_t i = 0; i < COUNT(run_files); i++) {
+        AUTO_FREE char *path = domain_file(id, run_files[i]);
+        unlink(path);
+    }
+    return 0;
+}
+
+static int vm_kill(Box *box, Error **error) {
+    return end_domain(box->id, error);
+}
+
+/* Domains whose box is gone: its state was deleted while it ran. */
+static void vm_clean(void) {
+    AUTO_STRV Strv names = {0};
+    dir_list(paths.run, &names, NULL);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *id = xstrndup(names.items[i], strcspn(names.items[i], "."));
+        AUTO_ERROR Error *error = NULL;
+        if (streq(names.items[i] + strlen(id), ".pid") && !box_id_taken(id) && end_domain(id, &error) < 0)
+            daemon_log(LOG_WARNING, id, "%s", error->message);
+    }
+}
+
+static int make_disk(Box *box, Error **error) {
+    AUTO_JSON Json *disk = json_object_new_object();
+    const char *base = json_str(box_disk(box), "image.qcow2");
+    json_set(disk, "layers", JSON_ARRAY(base));
+    json_share(disk, box_disk(box), "sizeMiB");
+    if (disk_add_layer(disk, error) < 0)
+        return -1;
+    json_set_bool(disk, "pristine", true);
+    json_merge(box_disk(box), disk);
+    return 0;
+}
+
+static int vm_prepare(Box *box, Error **error) {
+    bool fresh = !disk_top(box_disk(box));
+    if (json_get(box_disk(box), "memory"))
+        return 0;
+    if (fresh) {
+        json_object_object_del(box_disk(box), "sizeMiB");
+        json_set_int(box_disk(box), "sizeMiB", machine_disk_size(box));
+    }
+    if (end_domain(box->id, error) < 0 ||
+        (fresh && streq(json_str(box_manifest(box), "guest"), "debian") && disk_use_image(box, error) < 0))
+        return -1;
+    AUTO_FREE char *store = store_path("");
+    Json *machine = dir_make(store, 0700, error) < 0 ? NULL : machine_plan(box, error);
+    if (!machine)
+        return -1;
+    json_set(box_disk(box), "machine", machine);
+    if (!fresh)
+        return disk_maintain(box, error);
+    return template_use(box) ? 0 : make_disk(box, error);
+}
+
+static int connect_sockets(Box *box, Error **error) {
+    AUTO_FREE char *link = domain_file(box->id, "link");
+    AUTO_FREE char *console = domain_file(box->id, "console");
+    AUTO_CLOSE int stream = socket_connect(link, error);
+    int lines = stream < 0 ? -1 : socket_connect(console, error);
+    if (lines < 0)
+        return -1;
+    console_follow(box, lines);
+    return fd_take(&stream);
+}
+
+static void announce(Box *box) {
+    Json *machine = json_get(box_disk(box), "machine");
+    const char *accel = json_str(machine, "accel"), *problem = streq(accel, "tcg") ? vm_kvm_problem() : NULL;
+    if (json_get(box_disk(box), "memory"))
+        progress_step(&box->progress, "Starting from saved memory (%s)", accel);
+    else
+        progress_step(&box->progress, "Booting with %d cores and %d MiB (%s%s%s)", (int)json_int(machine, "cores", 0),
+                      (int)json_int(machine, "memoryMiB", 0), accel, problem ? ", emulated because " : "",
+                      problem ? problem : "");
+}
+
+/* Only QEMU's own refusal of the saved state counts: any other failure may pass, and must not cost the memory. */
+static bool blames_memory(const char *message) {
+    static const char *const signs[] = {"snapshot", "Snapshot", "VM state",    "vmstate",   "migration",
+                                        "load",     "qcow2",    "machine type", "domain type", "/dev/kvm"};
+    for (size_t i = 0; i < COUNT(signs); i++)
+        if (strstr(message, signs[i]))
+            return true;
+    return false;
+}
+
+static int give_up_memory(Box *box, Error **cause, Error **error) {
+    Json *disk = box_disk(box), *layers = json_get(disk, "layers");
+    /* Such a top holds nothing else, and may be the very file that is damaged. */
+    if (json_flag(disk, "topIsMemory")) {
+        AUTO_JSON Json *renewed = json_copy(disk);
+        json_object_array_del_idx(json_get(renewed, "layers"), json_count(layers) - 1, 1);
+        if (disk_add_layer(renewed, error) < 0)
+            return -1;
+        json_share(box_disk(box), renewed, "layers");
+        if (streq(json_str(box->record, "arrival"), "booted"))
+            template_discard(box);
+    }
+    json_object_object_del(box_disk(box), "memory");
+    json_object_object_del(box_disk(box), "topIsMemory");
+    store_want_sweep();
+    return error_kind(error, "memory", "%s", (*cause)->message);
+}
+
+static int vm_start(Box *box, Error **error) {
+    announce(box);
+    AUTO_FREE char *xml = end_domain(box->id, error) < 0 ? NULL : domain_xml(box, error);
+    AUTO_FREE char *type = NULL;
+    AUTO_ERROR Error *cause = NULL;
+    if (!xml || vm_mark_paused(box, error) < 0)
+        return -1;
+    if (virt_create(xml, &type, &cause) < 0)
+        return json_get(box_disk(box), "memory") && blames_memory(cause->message) ? give_up_memory(box, &cause, error)
+                                                                                  : error_move(error, &cause);
+    json_set_str(json_get(box_disk(box), "machine"), "type", type);
+    TABLE_FOREACH(extension, vm_extensions)
+        if ((*extension)->started)
+            (*extension)->started(box, vm_pid(box->id));
+    /* It starts paused so that the console is heard from its first line. */
+    AUTO_CLOSE int stream = connect_sockets(box, error);
+    return stream < 0 || vm_resume(box, error) < 0 ? -1 : fd_take(&stream);
+}
+
+static int vm_reconnect(Box *box) {
+    AUTO_FREE char *marker = domain_file(box->id, "paused");
+    AUTO_ERROR Error *error = NULL;
+    /* A VM that was being started or suspended has nothing that its record lacks. */
+    bool midway = file_exists(marker);
+    if (!vm_pid(box->id) || (midway && json_get(box_disk(box), "memory")) || (midway && vm_resume(box, &error) < 0)) {
+        end_domain(box->id, NULL);
+        return -1;
+    }
+    return connect_sockets(box, NULL);
+}
+
+static void vm_status(Box *box, Json *status) {
+    Json *disk = json_get(box->record, "disk"), *layers = json_get(disk, "layers");
+    if (!disk_top(disk))
+        return;
+    AUTO_FREE char *top = store_path(disk_top(disk));
+    json_set_str(status, "disk", top);
+    json_share(status, json_get(disk, "machine"), "accel");
+    json_share(status, json_get(disk, "machine"), "cores");
+    json_share(status, json_get(disk, "machine"), "memoryMiB");
+    uint64_t bytes = 0;
+    JSON_FOREACH(layer, layers)
+        if (!streq(json_str(layer, NULL), json_str(disk, "image.qcow2")))
+            bytes += store_size(json_object_get_string(layer));
+    json_set_int(status, "diskBytes", (int64_t)bytes);
+
+    pid_t pid = vm_pid(box->id);
+    AUTO_FREE char *path = strf("/proc/%d/statm", pid);
+    AUTO_BUF Buf pages = {0};
+    const char *resident = pid && file_read(path, KIB, &pages, NULL) == 0 ? strchr(buf_text(&pages), ' ') : NULL;
+    json_set_int(status, "memoryBytes", resident ? strtoll(resident, NULL, 10) * sysconf(_SC_PAGESIZE) : 0);
+    json_set(status, "pid", pid ? json_object_new_int(pid) : NULL);
+}
+
+BOX_BACKEND(vm_backend) = {
+    .name = "vm",
+    .prepare = vm_prepare,
+    .start = vm_start,
+    .booted = template_save,
+    .reconnect = vm_reconnect,
+    .kill = vm_kill,
+    .explain = console_explain,
+    .status = vm_status,
+    .clean = vm_clean,
+    .capture = vm_capture,
+    .derive = vm_derive,
+    .suspend = vm_suspend,
+};

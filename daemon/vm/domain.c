@@ -1,0 +1,167 @@
+/* A box's libvirt domain. It has no network card, display or USB: the guest's only ways out are the helper's port
+ * and the console. */
+#include "daemon/vm/private.h"
+
+#include "daemon/base/paths.h"
+#include "daemon/box/store.h"
+
+TABLE_DECLARE(vm_extensions, VmExtension);
+
+#if defined(__x86_64__)
+#define ARCHITECTURE "x86_64"
+#define MACHINE_TYPE "q35"
+#define EMULATED_CPU "Nehalem"
+#else
+#define ARCHITECTURE "aarch64"
+#define MACHINE_TYPE "virt"
+#define EMULATED_CPU "cortex-a57"
+#endif
+
+#define XML(text) ((const xmlChar *)(text))
+
+char *domain_name(const char *box_id) {
+    return strf("agentbox-%s", box_id);
+}
+
+char *domain_file(const char *box_id, const char *kind) {
+    return strf("%s/%s.%s", paths.run, box_id, kind);
+}
+
+xmlNode *xml_begin(const char *name) {
+    xmlDoc *document = xmlNewDoc(XML("1.0"));
+    xmlDocSetRootElement(document, xmlNewDocNode(document, NULL, XML(name), NULL));
+    return xmlDocGetRootElement(document);
+}
+
+xmlNode *xml_add_element(xmlNode *parent, const char *name, const char *text, const char *const *attributes) {
+    xmlNode *element = xmlNewTextChild(parent, NULL, XML(name), XML(text));
+    for (; attributes && attributes[0]; attributes += 2)
+        xmlSetProp(element, XML(attributes[0]), XML(attributes[1]));
+    return element;
+}
+
+char *xml_finish(xmlNode *root) {
+    xmlChar *printed = NULL;
+    xmlDocDumpFormatMemoryEnc(root->doc, &printed, &(int){0}, "UTF-8", 1);
+    char *text = xstrdup((const char *)printed);
+    xmlFree(printed);
+    xmlFreeDoc(root->doc);
+    return text;
+}
+
+static xmlNode *add_in_namespace(xmlNode *parent, const char *uri, const char *prefix, const char *name) {
+    xmlNode *element = XML_TEXT(parent, name, NULL);
+    xmlSetNs(element, xmlNewNs(element, XML(uri), XML(prefix)));
+    return element;
+}
+
+static void add_number(xmlNode *parent, const char *name, int64_t value, const char *unit) {
+    AUTO_FREE char *text = strf("%lld", (long long)value);
+    xml_add_element(parent, name, text, (const char *[]){unit ? "unit" : NULL, unit, NULL});
+}
+
+/* Nix's files have absolute paths; ours are names in the store. */
+static char *file_of(Json *machine, const char *key) {
+    const char *name = json_str(machine, key);
+    return !name || *name == '/' ? xstrdup(name) : store_path(name);
+}
+
+/* On the root bus: libvirt would give each device a bridge, which the guest is slow to probe. */
+static void place(xmlNode *device, const char *slot) {
+    XML_ADD(device, "address", "type", "pci", "domain", "0", "bus", "0", "slot", slot, "function", "0");
+}
+
+static void add_disk(xmlNode *devices, const char *path, const char *target, const char *serial, const char *slot) {
+    bool writable = streq(serial, "root");
+    xmlNode *disk = XML_ADD(devices, "disk", "type", "file", "device", "disk");
+    XML_ADD(disk, "driver", "name", "qemu", "type", writable ? "qcow2" : "raw", writable ? "discard" : NULL, "unmap",
+            "error_policy", "report");
+    XML_ADD(disk, "source", "file", path);
+    XML_ADD(disk, "target", "dev", target, "bus", "virtio");
+    XML_TEXT(disk, "serial", serial);
+    if (!writable)
+        XML_TEXT(disk, "readonly", NULL);
+    place(disk, slot);
+}
+
+static xmlNode *add_socket(xmlNode *devices, const char *device, const Box *box, const char *kind) {
+    AUTO_FREE char *path = domain_file(box->id, kind);
+    xmlNode *element = XML_ADD(devices, device, "type", "unix");
+    XML_ADD(element, "source", "mode", "bind", "path", path);
+    return element;
+}
+
+static xmlNode *add_devices(xmlNode *domain, Box *box, Json *machine) {
+    xmlNode *devices = XML_TEXT(domain, "devices", NULL);
+    AUTO_FREE char *top = store_path(disk_top(box_disk(box)));
+    AUTO_FREE char *helper = file_of(machine, "helper");
+    AUTO_FREE char *store = file_of(machine, "storeImage");
+    add_disk(devices, top, "vda", "root", "3");
+    add_disk(devices, helper, "vdb", "agentbox", "4");
+    if (store)
+        add_disk(devices, store, "vdc", "store", "5");
+
+    XML_ADD(devices, "controller", "type", "usb", "model", "none");
+    place(XML_ADD(devices, "controller", "type", "virtio-serial", "index", "0", "ports", "2"), "6");
+    add_socket(devices, "serial", box, "console");
+    XML_ADD(add_socket(devices, "channel", box, "link"), "target", "type", "virtio", "name", "org.agentbox.0");
+
+    xmlNode *random = XML_ADD(devices, "rng", "model", "virtio");
+    xml_add_element(random, "backend", "/dev/urandom", (const char *[]){"model", "random", NULL});
+    place(random, "7");
+    place(XML_ADD(devices, "memballoon", "model", "virtio", "freePageReporting", "on"), "8");
+    return devices;
+}
+
+static void add_system(xmlNode *domain, Json *machine) {
+    const char *type = json_str(machine, "type");
+    AUTO_FREE char *kernel = file_of(machine, "kernel");
+    AUTO_FREE char *initrd = file_of(machine, "initrd");
+    add_number(domain, "memory", json_int(machine, "memoryMiB", 0), "MiB");
+    add_number(domain, "vcpu", json_int(machine, "cores", 0), NULL);
+    xmlNode *os = XML_TEXT(domain, "os", NULL);
+    xml_add_element(os, "type", "hvm",
+                    (const char *[]){"arch", ARCHITECTURE, "machine", type ? type : MACHINE_TYPE, NULL});
+    XML_TEXT(os, "kernel", kernel);
+    XML_TEXT(os, "initrd", initrd);
+    XML_TEXT(os, "cmdline", json_str(machine, "cmdline"));
+    /* On Arm, ACPI needs UEFI firmware; the device tree serves instead. */
+    if (streq(ARCHITECTURE, "x86_64"))
+        XML_TEXT(XML_TEXT(domain, "features", NULL), "acpi", NULL);
+    if (streq(json_str(machine, "accel"), "kvm"))
+        XML_ADD(domain, "cpu", "mode", "host-passthrough");
+    else
+        XML_TEXT(XML_ADD(domain, "cpu", "mode", "custom", "check", "none"), "model", EMULATED_CPU);
+    XML_ADD(domain, "clock", "offset", "utc");
+    XML_TEXT(domain, "on_reboot", "destroy");
+}
+
+/* libvirt restores memory only into the domain that it came from; QEMU itself has no such rule. */
+static void add_arguments(xmlNode *domain, Box *box) {
+    AUTO_FREE char *pid = domain_file(box->id, "pid");
+    const char *memory = json_str(box_disk(box), "memory");
+    const char *const arguments[] = {"-pidfile", pid, memory ? "-loadvm" : NULL, memory, NULL};
+    xmlNode *line = add_in_namespace(domain, "http://libvirt.org/schemas/domain/qemu/1.0", "qemu", "commandline");
+    for (const char *const *argument = arguments; *argument; argument++)
+        XML_ADD(line, "arg", "value", *argument);
+}
+
+char *domain_xml(Box *box, Error **error) {
+    Json *machine = json_get(box_disk(box), "machine");
+    AUTO_FREE char *name = domain_name(box->id);
+    xmlNode *domain = xml_begin("domain");
+    xmlSetProp(domain, XML("type"), XML(streq(json_str(machine, "accel"), "kvm") ? "kvm" : "qemu"));
+    XML_TEXT(domain, "name", name);
+    xmlNode *owner = add_in_namespace(XML_TEXT(domain, "metadata", NULL), VM_METADATA_URI, "agentbox", "box");
+    XML_TEXT(owner, "owner", paths.owner);
+    XML_TEXT(owner, "id", box->id);
+    add_system(domain, machine);
+    xmlNode *devices = add_devices(domain, box, machine);
+    add_arguments(domain, box);
+    int status = 0;
+    TABLE_FOREACH(extension, vm_extensions)
+        if (status == 0 && (*extension)->extend)
+            status = (*extension)->extend(box, domain, devices, error);
+    AUTO_FREE char *xml = xml_finish(domain);
+    return status < 0 ? NULL : TAKE(xml);
+}

@@ -1,0 +1,66 @@
+/* What the VM backend's files know of each other.
+ *
+ * box_disk() holds, as names in the store:
+ *   layers    the qcow2 chain, base first. Only the last is written; in a captured disk none is.
+ *   sizeMiB
+ *   image     a Debian disk's kernel, initrd and cmdline, which stay with it for life: their modules are on it.
+ *   machine   the hardware of the last cold boot. Saved memory fits this machine alone.
+ *   memory    the tag of an internal snapshot in the top layer, from which the next start continues.
+ *   saved     in a captured disk: a top layer that holds nothing but that snapshot.
+ *   topIsMemory   the top is a copy of such a layer, and has not run yet. */
+#pragma once
+
+#include "daemon/vm/vm.h"
+
+#define VM_METADATA_URI "urn:agentbox:box"
+
+/* machine.c */
+Json *machine_plan(Box *box, Error **error);
+int64_t machine_disk_size(Box *box);
+
+/* domain.c */
+char *domain_name(const char *box_id);
+/* A file of the running VM's in the run folder: "link", "console", "pid", "paused". */
+char *domain_file(const char *box_id, const char *kind);
+char *domain_xml(Box *box, Error **error);
+/* Prints the document that holds root, and frees it. */
+char *xml_finish(xmlNode *root);
+xmlNode *xml_begin(const char *name);
+
+/* disk.c */
+const char *disk_top(Json *disk);
+/* Makes a new, empty layer on disk's chain, and appends it. */
+int disk_add_layer(Json *disk, Error **error);
+int disk_use_image(Box *box, Error **error);
+/* For a box that is not running: grows the disk to its setting, and shortens a long chain. */
+int disk_maintain(Box *box, Error **error);
+
+/* memory.c */
+int vm_capture(Box *box, Json *disk, const char *folder, Error **error);
+int vm_derive(Box *box, Json *disk, const char *folder, Error **error);
+int vm_suspend(Box *box, Error **error);
+/* A marker in the run folder tells the next daemon that this one left the VM paused. */
+int vm_mark_paused(Box *box, Error **error);
+/* Lets the VM run. Saved memory in its top layer is stale from then on, and is dropped first. */
+int vm_resume(Box *box, Error **error);
+
+/* template.c */
+/* Gives a box that has no disk yet the disk and memory of a template, if one fits its machine. */
+bool template_use(Box *box);
+void template_save(Box *box);
+void template_discard(Box *box);
+
+/* console.c: takes over the socket, and copies what comes into the box's log until the VM ends. */
+void console_follow(Box *box, int fd);
+void console_explain(Box *box, Buf *text);
+
+/* virt.c: the only code that knows libvirt. For tasks. */
+/* Starts a domain paused, and sets *machine_type to the versioned type that it got. */
+int virt_create(const char *xml, char **machine_type, Error **error);
+int virt_pause(const char *box_id, Error **error);
+int virt_resume(const char *box_id, Error **error);
+int virt_destroy(const char *box_id, Error **error);
+/* Makes the running domain write to the new layer at path, which freezes its present top. */
+int virt_switch_layer(const char *box_id, const char *path, Error **error);
+int virt_save_memory(const char *box_id, const char *tag, Error **error);
+int virt_drop_memory(const char *box_id, const char *tag, Error **error);

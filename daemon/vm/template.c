@@ -1,0 +1,74 @@
+/* Templates: the disk and memory of a freshly booted image, from which later boxes start without a boot. One is taken
+ * before the first service runs, so it holds no project file, key or name. */
+#include "daemon/vm/private.h"
+
+#include "daemon/base/io.h"
+#include "daemon/base/paths.h"
+#include "daemon/box/exec.h"
+#include "daemon/box/store.h"
+#include "proto/file.h"
+
+enum { TEMPLATE_VERSION = 1, SETTLE_TIMEOUT_MS = 60000 };
+
+/* Everything that the guest could tell at that point. NULL for a box whose devices cannot be saved. */
+static char *folder_for(Box *box) {
+    AUTO_JSON Json *machine = json_copy(json_get(box_disk(box), "machine"));
+    if (json_flag(box_disk(box), "shared") || json_count(box_setting(box, "mounts")) ||
+        streq(json_str(box_setting(box, "project.source.type"), NULL), "mount"))
+        return NULL;
+    json_object_object_del(machine, "type");
+    json_object_object_del(machine, "root");
+    json_share(machine, box_disk(box), "sizeMiB");
+    const char *text = json_text(machine);
+    AUTO_FREE char *key = sha256_hex(text, strlen(text));
+    return strf("%s/templates/%.16s", paths.state, key);
+}
+
+bool template_use(Box *box) {
+    AUTO_FREE char *folder = folder_for(box);
+    AUTO_FREE char *path = folder ? strf("%s/template.json", folder) : NULL;
+    AUTO_JSON Json *template = path ? json_load(path, NULL) : NULL;
+    Json *disk = json_get(template, "disk");
+    if (json_int(template, "version", 0) != TEMPLATE_VERSION || !disk_top(disk) || vm_derive(box, disk, NULL, NULL) < 0)
+        return false;
+    json_merge(box_disk(box), disk);
+    json_set_str(box_disk(box), "template", path_name(folder));
+    return true;
+}
+
+/* What is done now is spared every box that starts from the template. */
+static void let_settle(Box *box) {
+    AUTO_JSON Json *request = JSON_OBJECT("op", "exec", "user", "root");
+    json_set(request, "argv", JSON_ARRAY("systemctl", "is-system-running", "--wait"));
+    json_set_bool(request, "skipLogin", true);
+    link_call(box->link, request, &(Exchange){.timeout_ms = SETTLE_TIMEOUT_MS}, NULL);
+}
+
+void template_save(Box *box) {
+    bool pristine = json_flag(box_disk(box), "pristine");
+    json_object_object_del(box_disk(box), "pristine");
+    AUTO_FREE char *folder = folder_for(box);
+    AUTO_FREE char *path = folder ? strf("%s/template.json", folder) : NULL;
+    /* The mark is stored as gone before any service writes, so a used disk never becomes a template. */
+    if (!pristine || box_save(box, NULL) < 0 || !path || file_exists(path))
+        return;
+    progress_step(&box->progress, "Saving the booted system, so that the next box starts at once");
+    let_settle(box);
+    AUTO_JSON Json *template = json_object_new_object();
+    AUTO_ERROR Error *error = NULL;
+    Json *disk = json_ensure_object(template, "disk");
+    json_set_int(template, "version", TEMPLATE_VERSION);
+    json_set(disk, "layers", json_copy(json_get(box_disk(box), "layers")));
+    json_share(disk, box_disk(box), "machine");
+    task_shield();
+    if (vm_capture(box, disk, NULL, &error) < 0 || io_store_json(path, template, &error) < 0)
+        progress_notice(&box->progress, "could not save the booted system: %s", error->message);
+    task_unshield();
+    json_set_str(box_disk(box), "template", path_name(folder));
+}
+
+void template_discard(Box *box) {
+    AUTO_FREE char *folder = folder_for(box);
+    if (folder && io_remove(folder, NULL) == 0)
+        store_want_sweep();
+}
