@@ -1,7 +1,9 @@
-/* With no arguments the helper finds its virtio port; with `--listen FD` it serves an inherited Unix socket. */
+/* With no arguments the helper finds its virtio port; with `--listen FD` it serves an inherited Unix socket.
+ * guest/sandbox/ has the two options that start a bubblewrap box. */
 #include "guest/guest.h"
 
 #include "config.h"
+#include "guest/sandbox/sandbox.h"
 #include "proto/file.h"
 
 #include <fcntl.h>
@@ -22,11 +24,12 @@ static int listener = -1, signals = -1;
 
 static int start_op(Channel *channel, Json *request, Error **error) {
     const char *name = json_str(request, "op");
-    TABLE_FOREACH(op, guest_ops)
+    TABLE_FOREACH (op, guest_ops)
         if (streq((*op)->name, name))
             return (*op)->open ? (*op)->open(mux, channel, request, error)
                                : child_start(mux, channel, *op, request, error);
-    return error_set(error, "the helper in this box is too old for \"%s\"; `agentbox restart` renews it", name);
+    return error_set(error, "the helper in this box is too old for \"%s\"; `agentbox restart` renews it",
+                     name);
 }
 
 static void on_open(UNUSED void *context, Channel *channel, Json *request) {
@@ -108,14 +111,20 @@ int main(int argc, char **argv) {
             fwrite(*entry, 1, strlen(*entry) + 1, stdout);
         return 0;
     }
-    if (argc == 3 && streq(argv[1], "--listen")) {
-        listener = (int)strtol(argv[2], NULL, 10);
-    } else if (argc != 1) {
+    AUTO_ERROR Error *error = NULL;
+    if (argc > 2 && streq(argv[1], "--stage")) {
+        sandbox_stage(argv + 2, &error);
+    } else if (argc == 2 && streq(argv[1], "--sandbox")) {
+        listener = SANDBOX_FD_LISTENER;
+        if (sandbox_enter(&error) == 0)
+            serve(&error);
+    } else if (argc == 1 || (argc == 3 && streq(argv[1], "--listen"))) {
+        listener = argc == 1 ? -1 : (int)strtol(argv[2], NULL, 10);
+        serve(&error);
+    } else {
         fputs("agentbox-guest runs inside a box, where agentboxd starts it.\n", stderr);
         return 2;
     }
-    AUTO_ERROR Error *error = NULL;
-    serve(&error);
     fprintf(stderr, "agentbox-guest: %s\n", error->message);
     return 1;
 }
