@@ -86,6 +86,7 @@ foreach name, folder : data_folders
 endforeach
 
 subdir('daemon/image')
+subdir('confine')
 subdir('nix')
 if get_option('tests')
   subdir('tests/unit')

@@ -3,6 +3,9 @@
 
 #include "daemon/box/box.h"
 
+#define MAX_MOUNTS 12
+#define MAX_BINDS (MAX_MOUNTS + 2) /* with the project and its repository */
+
 typedef struct Bind {
     char *host; /* the real path of a folder */
     char *dest; /* in the box */
@@ -19,6 +22,7 @@ typedef struct Binds {
 
 /* The project, if its source is "mount", and `mounts`. Call it once for each start, before the launch. */
 int binds_plan(Box *box, Binds *binds, Error **error);
+bool binds_writable(const Binds *binds); /* whether any is */
 void binds_clear(Binds *binds);
 
 /* Appends the words that must precede the command line of whatever serves the binds; none if nothing is

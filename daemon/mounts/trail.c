@@ -1,0 +1,68 @@
+#include "daemon/mounts/trail.h"
+
+#include "proto/file.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 40 };
+
+static void step(char **at, const char *name) {
+    if (!*name || streq(name, "."))
+        return;
+    AUTO_FREE char *from = *at;
+    *at = streq(name, "..") ? path_parent(from) : strf("%s/%s", streq(from, "/") ? "" : from, name);
+}
+
+char *path_tidy(const char *base, const char *path) {
+    AUTO_FREE char *whole = strf("%s/%s", *path == '/' ? "" : base, path);
+    char *at = xstrdup("/");
+    for (char *rest = whole, *name; (name = strsep(&rest, "/"));)
+        step(&at, name);
+    return at;
+}
+
+int trail_follow(const char *path, Trail *trail, Error **error) {
+    AUTO_FREE char *way = xstrdup(path);
+    AUTO_FREE char *target = xalloc(PATH_MAX + 1);
+    trail->end = xstrdup("/");
+    for (char *rest = way, *name; (name = strsep(&rest, "/"));) {
+        step(&trail->end, name);
+        struct stat status = {0};
+        if (lstat(trail->end, &status) < 0 && errno != ENOENT)
+            return error_errno(error, "cannot look at %s", trail->end);
+        trail->type = status.st_mode & S_IFMT;
+        if (S_ISDIR(trail->type)) {
+            strv_add(&trail->folders, trail->end);
+            continue;
+        }
+        if (!S_ISLNK(trail->type)) {
+            trail->arrived = trail->type && !rest;
+            return 0;
+        }
+        strv_add(&trail->links, trail->end);
+        if (trail->links.count > MAX_LINKS)
+            return error_set(error, "%s leads through more than %d symbolic links", path, MAX_LINKS);
+        ssize_t length = readlink(trail->end, target, PATH_MAX);
+        if (length < 0)
+            return error_errno(error, "cannot read the link %s", trail->end);
+        target[length] = '\0';
+        AUTO_FREE char *folder = path_parent(trail->end);
+        rest = strf("%s/%s%s%s", *target == '/' ? "" : folder, target, rest ? "/" : "", rest ? rest : "");
+        free(way);
+        way = rest;
+        free(trail->end);
+        trail->end = xstrdup("/");
+    }
+    trail->arrived = true;
+    return 0;
+}
+
+void trail_clear(Trail *trail) {
+    strv_clear(&trail->folders);
+    strv_clear(&trail->links);
+    free(trail->end);
+    *trail = (Trail){0};
+}
