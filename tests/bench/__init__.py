@@ -1,1 +1,1 @@
-"""Benchmarks. Each module here that has `run(bench: Bench) -> None` is an area, and adds rows to the table."""
+"""Benchmarks. Each module with `run(bench: Bench) -> None` is an area, which adds rows to the table."""

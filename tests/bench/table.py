@@ -31,8 +31,8 @@ class Table:
     ) -> None:
         """The target is to take at most `factor` times the peer's time, and `plus` seconds more."""
         target = f"within {factor:g}x" + (f" + {duration(plus)}" if plus else "")
-        met = ours <= factor * theirs + plus
-        self.add(measure, duration(ours), f"{duration(theirs)} ({peer})", f"{ours / theirs:.2f}x", target, met)
+        ratio, met = f"{ours / theirs:.2f}x", ours <= factor * theirs + plus
+        self.add(measure, duration(ours), f"{duration(theirs)} ({peer})", ratio, target, met)
 
     def at_most(self, measure: str, value: float, limit: float, unit: str = "") -> None:
         ours, target = f"{value:.3g} {unit}".strip(), f"at most {limit:g} {unit}".strip()
