@@ -2,6 +2,7 @@
  * host's would not last: the kernel drops such a mount when the host replaces the file. */
 #include "daemon/bwrap/layout.h"
 
+#include "guest/net/net.h"
 #include "proto/file.h"
 #include "proto/sandbox.h"
 #include "proto/text.h"
@@ -68,6 +69,7 @@ static void add_hostname(Layout *layout, const char *name) {
     strv_add(&layout->options, "--hostname", name);
     layout_add_file(layout, "/etc/hostname", line);
     layout_add_file(layout, "/etc/hosts", hosts);
+    layout_add_file(layout, "/etc/resolv.conf", "nameserver " NET_ADDRESS "\n");
 }
 
 static void export(Buf *script, const char *name, const char *value) {

@@ -3,6 +3,7 @@
  * of this happens before the first request is read. */
 #include "guest/sandbox/sandbox.h"
 
+#include "guest/net/net.h"
 #include "proto/file.h"
 
 #include <fcntl.h>
@@ -67,6 +68,8 @@ int sandbox_enter(Error **error) {
     if (fcntl(SANDBOX_FD_LOCK, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
         return error_errno(error, "the box is already running");
     fcntl(SANDBOX_FD_LOCK, F_SETFD, FD_CLOEXEC);
+    if (net_prepare(error) < 0)
+        return -1;
     /* The network is the box's own, and there is no sudo to start a server on port 80 with. */
     write_setting("sys", "net/ipv4/ip_unprivileged_port_start", "0", NULL);
     if (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)

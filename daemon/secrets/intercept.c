@@ -1,0 +1,226 @@
+/* A connection to a host that has secrets. The value is safe because:
+ *  - it goes only into a TLS session whose certificate was verified for the very name that the secret lists,
+ *    in a request that names no other host;
+ *  - we follow no redirect, and the box, which does, has only the placeholder;
+ *  - should the server repeat the value, it is blotted out of the response. */
+#include "daemon/secrets/secrets.h"
+
+#include "daemon/net/http.h"
+
+#include <openssl/err.h>
+
+enum {
+    CHUNK = 64 * KIB,
+    HANDSHAKE_MS = 30000,
+    MAX_SWAPS = 16, /* in one request */
+    MAX_MASKED = 512,
+    MAX_UNANSWERED = 4096,
+    SHORTEST_MASKED = 4, /* blotting out less would garble ordinary text */
+};
+
+typedef struct Session {
+    Flow *flow;
+    SSL *box, *server;
+    Mask mask;
+    Buf methods; /* of the requests that await a response */
+} Session;
+
+static void session_clear(Session *session) {
+    SSL_free(session->box);
+    SSL_free(session->server);
+    mask_clear(&session->mask);
+    buf_clear(&session->methods);
+}
+
+/* Whether a call that returned status is to be repeated, having waited for its socket. */
+static bool again(SSL *tls, int status, int timeout_ms) {
+    int need = SSL_get_error(tls, status);
+    if (need != SSL_ERROR_WANT_READ && need != SSL_ERROR_WANT_WRITE)
+        return false;
+    bool ready =
+        task_wait_fd(SSL_get_fd(tls), need == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, timeout_ms) == 0;
+    /* All tasks share one thread's queue of errors. */
+    ERR_clear_error();
+    return ready;
+}
+
+static int shake_hands(SSL *tls, int fd, const char *peer, Error **error) {
+    int64_t deadline = deadline_in(HANDSHAKE_MS);
+    int status = SSL_set_fd(tls, fd);
+    ERR_clear_error();
+    while (status && (status = SSL_do_handshake(tls)) <= 0 && again(tls, status, time_left(deadline)))
+        status = 1;
+    if (status == 1)
+        return 0;
+    if (task_cancelled())
+        return error_kind(error, "cancelled", "cancelled");
+    if (SSL_get_verify_result(tls) != X509_V_OK)
+        return error_set(error, "the server's certificate is not valid (%s)",
+                         X509_verify_cert_error_string(SSL_get_verify_result(tls)));
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    return error_set(error, "the TLS handshake with %s failed (%s)", peer, reason ? reason : "no answer");
+}
+
+/* Waits for some bytes, then takes all that have come. Returns 0 at the end. */
+static size_t receive(SSL *tls, char *bytes) {
+    int n;
+    ERR_clear_error();
+    while ((n = SSL_read(tls, bytes, CHUNK)) <= 0)
+        if (!again(tls, n, -1))
+            return 0;
+    size_t total = (size_t)n;
+    while (total < CHUNK && SSL_has_pending(tls) &&
+           (n = SSL_read(tls, bytes + total, (int)(CHUNK - total))) > 0)
+        total += (size_t)n;
+    return total;
+}
+
+static bool send_all(SSL *tls, Buf *out) {
+    ERR_clear_error();
+    for (int n; out->length && (n = SSL_write(tls, out->data, (int)out->length)) <= 0;)
+        if (!again(tls, n, -1))
+            return false;
+    buf_consume(out, out->length);
+    return true;
+}
+
+/* Returns 1 if the receiver stopped first. */
+static int pump(SSL *from, HttpFilter *filter, SSL *to, Error **error) {
+    AUTO_FREE char *bytes = xrealloc(NULL, CHUNK);
+    for (size_t n, rounds = 1; (n = receive(from, bytes)); rounds++) {
+        if (http_filter_feed(filter, bytes, n, error) < 0)
+            return -1;
+        /* A stream that never pauses must not keep the loop to itself. */
+        if (!send_all(to, &filter->out) || (rounds % 8 == 0 && task_wait_fd(SSL_get_fd(to), POLLOUT, -1) < 0))
+            return 1;
+    }
+    /* This ends a body that has no stated length. A message that was cut short stays so, for its reader to
+     * see. */
+    http_filter_feed(filter, "", 0, NULL);
+    send_all(to, &filter->out);
+    if (SSL_get_shutdown(from) & SSL_RECEIVED_SHUTDOWN)
+        for (int n; (n = SSL_shutdown(to)) < 0 && again(to, n, HANDSHAKE_MS);)
+            ;
+    shutdown(SSL_get_fd(to), SHUT_WR);
+    return 0;
+}
+
+static int hide(Session *session, const char *word, Error **error) {
+    if (strlen(word) < SHORTEST_MASKED || strv_has(&session->mask.words, word))
+        return 0;
+    if (session->mask.words.count >= MAX_MASKED)
+        return error_kind(error, "refused", "it used more than %d credentials", MAX_MASKED);
+    strv_add(&session->mask.words, word);
+    return 0;
+}
+
+static unsigned swap(char **text, const char *placeholder, const char *value) {
+    AUTO_BUF Buf swapped = {0};
+    unsigned count = 0;
+    const char *rest = *text;
+    for (const char *at; count <= MAX_SWAPS && (at = strstr(rest, placeholder)); count++) {
+        buf_printf(&swapped, "%.*s%s", (int)(at - rest), rest, value);
+        rest = at + strlen(placeholder);
+    }
+    char *whole = strf("%s%s", buf_text(&swapped), rest);
+    free(*text);
+    *text = whole;
+    return count;
+}
+
+static int put_secret(Session *session, HttpFilter *request, const char *name, unsigned *swaps,
+                      Error **error) {
+    AUTO_ERROR Error *missing = NULL;
+    AUTO_FREE char *placeholder = secret_placeholder(name);
+    AUTO_FREE char *value = secret_value(session->flow->net->box, name, &missing);
+    if (value && hide(session, value, error) < 0)
+        return -1;
+    for (size_t i = 1; i < request->fields.count; i += 2) {
+        char **field = &request->fields.items[i];
+        AUTO_FREE char *login = http_basic_login(*field);
+        char **text = login && strstr(login, placeholder) ? &login : field;
+        if (!strstr(*text, placeholder))
+            continue;
+        if (!value)
+            return error_move(error, &missing);
+        if ((*swaps += swap(text, placeholder, value)) > MAX_SWAPS)
+            return error_kind(error, "refused", "a request holds more than %d placeholders", MAX_SWAPS);
+        if (text == field)
+            continue;
+        free(*field);
+        *field = http_basic(login);
+        if (hide(session, *field + strlen("Basic "), error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int on_request(HttpFilter *request, Error **error) {
+    Session *session = request->context;
+    const Flow *flow = session->flow;
+    AUTO_STRV Strv hosts = {0}, names = {0};
+    http_named_hosts(request, &hosts);
+    for (size_t i = 0; i < hosts.count; i++)
+        if (!streq(hosts.items[i], flow->host))
+            return error_kind(error, "refused", "its HTTP request names another host (%s)", hosts.items[i]);
+    if (request->parser.method == HTTP_TRACE || request->parser.method == HTTP_CONNECT)
+        return error_kind(error, "refused", "TRACE and CONNECT are not sent to a host that has a secret");
+    if (session->methods.length >= MAX_UNANSWERED)
+        return error_kind(error, "refused", "more than %d requests await an answer", MAX_UNANSWERED);
+    buf_add(&session->methods, &(char){(char)request->parser.method}, 1);
+    secrets_for(flow->net->box, flow->host, flow->port, &names);
+    unsigned swaps = 0;
+    for (size_t i = 0; i < names.count; i++)
+        if (put_secret(session, request, names.items[i], &swaps, error) < 0)
+            return -1;
+    /* The value could not be found in a compressed response. */
+    if (swaps)
+        http_set_field(request, "Accept-Encoding", "identity");
+    return 0;
+}
+
+static int on_response(HttpFilter *response, UNUSED Error **error) {
+    Buf *methods = &((Session *)response->context)->methods;
+    unsigned status = response->parser.status_code;
+    if (status < 200)
+        return 1;
+    bool to_head = methods->length && methods->data[0] == HTTP_HEAD;
+    buf_consume(methods, methods->length != 0);
+    return to_head || status == 204 || status == 304;
+}
+
+static void respond_task(void *argument) {
+    Session *session = argument;
+    AUTO_FILTER HttpFilter responses = {.on_head = on_response, .context = session, .mask = &session->mask};
+    http_filter_start(&responses, HTTP_RESPONSE);
+    AUTO_ERROR Error *error = NULL;
+    if (pump(session->server, &responses, session->box, &error) < 0)
+        flow_cut(session->flow, &error);
+}
+
+int secrets_intercept(Flow *flow, int fd, Error **error) {
+    __attribute__((cleanup(session_clear))) Session session = {.flow = flow};
+    Box *box = flow->net->box;
+    if (!(session.box = authority_serve(box, flow->host, error)) ||
+        !(session.server = authority_verify(box, flow->host, error)) ||
+        shake_hands(session.server, flow->upstream, "the server", error) < 0 ||
+        shake_hands(session.box, fd, "the program in the box", error) < 0)
+        return -1;
+    const char *greeted = SSL_get_servername(session.box, TLSEXT_NAMETYPE_host_name);
+    AUTO_FREE char *name = greeted ? host_normal(greeted) : NULL;
+    if (greeted && !streq(name, flow->host))
+        return error_kind(error, "refused", "its TLS greeting names another host (%s)", name ? name : "?");
+
+    TaskGroup responder = {0};
+    task_spawn(&responder, respond_task, &session);
+    AUTO_FILTER HttpFilter requests = {.on_head = on_request, .context = &session, .wary = true};
+    http_filter_start(&requests, HTTP_REQUEST);
+    int status = pump(session.box, &requests, session.server, error);
+    /* Unblocks a box that is still sending to a server that has stopped reading. */
+    shutdown(fd, SHUT_RD);
+    while (status >= 0 && task_group_busy(&responder) && waitq_wait(&responder.emptied, -1) == 0)
+        ;
+    task_group_cancel(&responder);
+    task_group_join(&responder);
+    return SMALLER(status, 0);
+}
