@@ -22,7 +22,7 @@ static void print_init(Json *result) {
     print_line("Wrote ", json_str(result, "path"));
     print_line("Box:   ", choice);
     print_line("Found: ", detected.count ? found : "no language that agentbox knows");
-    print_line("Next:  ", json_object_get_boolean(json_get(result, "approved"))
+    print_line("Next:  ", json_flag(result, "approved")
                               ? "agentbox up"
                               : "read the files that .agentbox/ already held, then run `agentbox allow`");
 }

@@ -5,8 +5,6 @@
 #include "daemon/base/io.h"
 #include "daemon/base/paths.h"
 #include "daemon/build/build.h"
-#include "daemon/rpc/rpc.h"
-#include "proto/file.h"
 
 enum { FORMAT = 1, HASHES_KEPT = 64 };
 
@@ -77,42 +75,3 @@ int config_approve(const char *project, const Progress *progress, Error **error)
     progress_log(progress, "Approved %s/%sflake.nix", project, files.prefix);
     return 0;
 }
-
-typedef struct Search {
-    const char *start;
-    char *project;
-} Search;
-
-static int search_work(void *argument, Error **error) {
-    Search *search = argument;
-    AUTO_FREE char *folder = realpath(search->start, NULL);
-    if (!folder)
-        return error_errno(error, "cannot use the folder %s", search->start);
-    while (!config_present(folder)) {
-        if (streq(folder, "/"))
-            return error_kind(error, "unconfigured",
-                              "no agentbox config in %s or above it; `agentbox init` writes one",
-                              search->start);
-        AUTO_FREE char *child = TAKE(folder);
-        folder = path_parent(child);
-    }
-    search->project = TAKE(folder);
-    return 0;
-}
-
-static int allow_run(Call *call, Error **error) {
-    Search search = {.start = json_str(call->params, "project")};
-    if (task_offload(search_work, &search, error) < 0)
-        return -1;
-    AUTO_FREE char *project = search.project;
-    AUTO_FILES ConfigFiles files = {0};
-    if (config_read(project, &files, error) < 0 || approval_add(project, &files, error) < 0)
-        return -1;
-    json_set_str(call->result, "project", project);
-    Json *names = json_ensure_array(call->result, "files");
-    for (size_t i = 0; i < files.count; i++)
-        json_append(names, json_object_new_string(files.items[i].path));
-    return 0;
-}
-
-RPC_METHOD(allow_method) = {"allow", "project:s! box:s", allow_run};

@@ -227,7 +227,7 @@ static bool mentions_dev_shell(const ConfigFiles *files) {
 
 int files_read_config(const char *project, Json *folders, ConfigFiles *files, Error **error) {
     if (!config_present(project))
-        return error_kind(error, "unconfigured", "%s has no agentbox config; `agentbox init` writes one",
+        return error_kind(error, "no-project", "%s has no agentbox config; `agentbox init` writes one",
                           project);
     files->prefix = exists_in(project, CONFIG_FLAKE) ? CONFIG_FOLDER "/" : "";
     if (*files->prefix && add_folder(files, project, CONFIG_FOLDER, EVERYTHING, 0, error) < 0)

@@ -5,6 +5,7 @@
 #include "daemon/build/build.h"
 #include "proto/file.h"
 #include "proto/socket.h"
+#include "proto/text.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -15,13 +16,14 @@
 
 /* The numbers of Nix's internal-json log. */
 enum { LEVEL_ERROR = 0, LEVEL_WARNING = 1, LEVEL_INFO = 3 };
-enum { ACTIVITY_DOWNLOAD = 101, RESULT_BUILD_LOG = 101 };
+enum { ACTIVITY_DOWNLOAD = 101, ACTIVITY_BUILD = 105, RESULT_BUILD_LOG = 101 };
 
-enum { ERRORS_KEPT = 64 * KIB, MAX_LINKS = 16, PROBE_MS = 8000 };
+enum { ERRORS_KEPT = 64 * KIB, LOG_LINES_KEPT = 25, MAX_LINKS = 16, PROBE_MS = 8000 };
 
 typedef struct Log {
     const Progress *progress;
     Buf errors;
+    Json *builds; /* by activity id: {"derivation", "tail"} */
 } Log;
 
 static char *private_root(void) {
@@ -54,8 +56,8 @@ static char *without_colours(const char *text) {
 }
 
 static void log_message(Log *log, int64_t level, const char *text) {
-    /* These speak of our copy of the lock, not of the user's. */
-    if (level != LEVEL_ERROR && strstr(text, " lock file "))
+    /* These speak of our own command line and copy of the lock. */
+    if (level != LEVEL_ERROR && (strstr(text, " lock file ") || strstr(text, "--override-input")))
         return;
     if ((level == LEVEL_WARNING && !strstr(text, "; retrying in ")) || str_after(text, "trace: ")) {
         progress_notice(log->progress, "Nix: %s", text);
@@ -67,24 +69,43 @@ static void log_message(Log *log, int64_t level, const char *text) {
     }
 }
 
+/* With this log format, Nix leaves a builder's last lines out of its error. */
+static void keep_tail(Json *build, const char *line) {
+    const char *earlier = json_str(build, "tail");
+    AUTO_FREE char *longer = strf("%s  > %.1000s\n", earlier ? earlier : "", line);
+    json_set_str(build, "tail", text_tail(longer, LOG_LINES_KEPT));
+}
+
+static void add_failed_tails(Log *log) {
+    json_object_object_foreach (log->builds, id, build) {
+        (void)id;
+        const char *derivation = json_str(build, "derivation"), *tail = json_str(build, "tail");
+        if (derivation && tail && strstr(buf_text(&log->errors), derivation))
+            buf_printf(&log->errors, "\nThe log of %s ends:\n%.*s", derivation, (int)strlen(tail) - 1, tail);
+    }
+}
+
 static void log_line(void *context, const char *line) {
     Log *log = context;
     const char *encoded = str_after(line, "@nix ");
     AUTO_JSON Json *event = encoded ? json_parse(encoded, strlen(encoded), NULL) : NULL;
-    const char *action = json_str(event, "action"), *text = NULL;
+    const char *action = json_str(event, "action"), *id = json_text(json_get(event, "id"));
     int64_t level = json_int(event, "level", LEVEL_ERROR), type = json_int(event, "type", 0);
     Json *fields = json_get(event, "fields");
+    const char *field = json_count(fields) ? json_str(json_object_array_get_idx(fields, 0), NULL) : NULL;
     if (!event || streq(action, "msg")) {
         AUTO_FREE char *message = without_colours(event ? json_str(event, "msg") : line);
         log_message(log, level, message);
-    } else if (streq(action, "start") && (level <= LEVEL_INFO || type == ACTIVITY_DOWNLOAD)) {
-        text = json_str(event, "text");
-    } else if (streq(action, "result") && type == RESULT_BUILD_LOG && json_count(fields)) {
-        text = json_str(json_object_array_get_idx(fields, 0), NULL);
-    }
-    if (text && *text) {
-        AUTO_FREE char *plain = without_colours(text);
-        progress_log(log->progress, "%s", plain);
+    } else if (streq(action, "start")) {
+        AUTO_FREE char *text = without_colours(json_str(event, "text"));
+        if (*text && (level <= LEVEL_INFO || type == ACTIVITY_DOWNLOAD))
+            progress_log(log->progress, "%s", text);
+        if (type == ACTIVITY_BUILD)
+            json_set_str(json_ensure_object(log->builds, id), "derivation", field);
+    } else if (streq(action, "result") && type == RESULT_BUILD_LOG) {
+        AUTO_FREE char *text = without_colours(field);
+        progress_log(log->progress, "%s", text);
+        keep_tail(json_ensure_object(log->builds, id), text);
     }
 }
 
@@ -107,13 +128,15 @@ int nix_run(const Nix *nix, const char *const *arguments, Buf *output, Error **e
     }
     strv_add_array(&argv, arguments);
 
-    Log log = {.progress = nix->progress};
+    AUTO_JSON Json *builds = json_object_new_object();
+    Log log = {.progress = nix->progress, .builds = builds};
     AUTO_BUF Buf ignored = {0};
     const Command command = {.argv = (const char *const *)argv.items,
                              .output = output ? output : &ignored,
                              .on_line = log_line,
                              .context = &log};
     int status = command_run(&command, error);
+    add_failed_tails(&log);
     if (status > 0 && log.errors.length)
         error_set(error, "%s", log.errors.data);
     else if (status > 0)

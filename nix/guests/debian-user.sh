@@ -30,10 +30,7 @@ if [ "$old_home" != "$home" ]; then
         usermod --home "$home" --move-home "$name"
     fi
 fi
-if [ ! -x "$shell" ]; then
-    echo "user.shell: the box has no $shell" >&2
-    exit 1
-fi
+# On a used disk, a new shell's package is installed after this.
 [ "$old_shell" = "$shell" ] || usermod --shell "$shell" "$name"
 
 while IFS=: read -r account old_hash _; do

@@ -13,7 +13,7 @@ if [ "$image" != "$previous" ]; then
     # The record goes first and comes back last, so an interrupted reset is done again.
     rm -f "$nix/.rw-store/system"
     sync
-    rm -rf "$nix/.rw-store" "$nix/var"
+    rm -rf "$nix/.rw-store" "${nix:?}/var"
     mkdir -p "$nix/.rw-store/upper" "$nix/.rw-store/work"
     echo "$image" >"$nix/.rw-store/system"
     sync

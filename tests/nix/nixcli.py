@@ -17,9 +17,14 @@ NIX = os.environ.get("AGENTBOX_TEST_NIX", "nix")
 SYSTEM = f"{os.uname().machine}-linux"
 
 
+def quote(text):
+    """As a Nix string."""
+    return json.dumps(str(text), ensure_ascii=False).replace("$", "\\$")
+
+
 @functools.cache
-def nix_version():
-    text = subprocess.check_output([NIX, "--version"], text=True)
+def nix_version(program=NIX):
+    text = subprocess.check_output([program, "--version"], text=True)
     return tuple(int(part) for part in re.search(r"(\d+)\.(\d+)", text).groups())
 
 
@@ -57,11 +62,11 @@ class Evaluator:
         source = 'throw "nixpkgs was touched"'
         if with_nixpkgs:
             # As getFlake would, without copying all of nixpkgs to the store.
-            root = json.dumps(str(nixpkgs()))
+            root = quote(nixpkgs())
             source = (f'let self = (import ({root} + "/flake.nix")).outputs {{ inherit self; }}'
                       f" // {{ outPath = {root}; }}; in self")
         self.file.write_text(
-            f'let nixpkgs = {source}; hostSystem = "{SYSTEM}"; library = {json.dumps(str(LIBRARY))}; '
+            f'let nixpkgs = {source}; hostSystem = "{SYSTEM}"; library = {quote(LIBRARY)}; '
             f"agentbox = import library {{ inherit nixpkgs; }}; in\n{expression}\n")
         return subprocess.run(
             [NIX, "--extra-experimental-features", "nix-command flakes", "--store", self.folder / "store",
@@ -80,5 +85,5 @@ class Evaluator:
 
 def flake_outputs(path):
     """Nix text for the outputs of the flake at `path`, given this checkout's library."""
-    return (f"(let flake = import {json.dumps(str(path))}; self = flake.outputs (builtins.intersectAttrs "
+    return (f"(let flake = import {quote(path)}; self = flake.outputs (builtins.intersectAttrs "
             "(builtins.functionArgs flake.outputs) { inherit self nixpkgs agentbox; }); in self)")

@@ -3,7 +3,7 @@ import json
 import subprocess
 
 import pytest
-from nixcli import LIBRARY, REPO, SYSTEM, Evaluator, flake_outputs
+from nixcli import LIBRARY, REPO, SYSTEM, Evaluator, flake_outputs, quote
 
 
 @pytest.fixture
@@ -114,8 +114,8 @@ def test_an_agent_brings_its_package_hosts_files_and_key(nix, name, agent):
 def test_text_stays_text_in_the_profile_and_gitconfig(nix, tmp_path):
     text = "it's $HOME `id` \"quoted\" \\ # é"
     built = nix.value(manifest(
-        f"{{ agentbox = {{ environment.variables.TEXT = {json.dumps(text + chr(10), ensure_ascii=False)}; "
-        f"development.git.safeDirectories = [ {json.dumps(text, ensure_ascii=False)} ]; }}; }}"))
+        f"{{ agentbox = {{ environment.variables.TEXT = {quote(text + chr(10))}; "
+        f"development.git.safeDirectories = [ {quote(text)} ]; }}; }}"))
     profile = file_text(built, "/etc/profile.d/agentbox-options.sh")
     assert subprocess.check_output(["sh", "-c", profile + 'printf %s "$TEXT"'], text=True) == text + "\n"
     (tmp_path / "gitconfig").write_text(file_text(built, "/etc/gitconfig"))

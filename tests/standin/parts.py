@@ -1,4 +1,4 @@
-"""Gathers what the stand-in is made of: the Debian image's kernel and modules, and programs of this machine."""
+"""Gathers the stand-in's parts: the Debian image's kernel and modules, and programs of this machine."""
 import re
 import shutil
 import subprocess

@@ -21,6 +21,6 @@ cat /dev/vdb >/run/agentbox/agentbox-guest
 chmod 755 /run/agentbox/agentbox-guest
 while :; do /run/agentbox/agentbox-guest || sleep 1; done &
 
-# 38 is SIGRTMIN+4.
+# shellcheck disable=SC2172 # BusyBox has no name for SIGRTMIN+4.
 trap 'sync; poweroff -f' 38
 while :; do wait || :; done

@@ -1,4 +1,4 @@
-#include "daemon/build/template.h"
+#include "daemon/init/template.h"
 
 #define INDENT "          "
 

@@ -4,7 +4,7 @@
 #include "daemon/build/approval.h"
 #include "daemon/build/build.h"
 #include "daemon/build/nix.h"
-#include "daemon/build/template.h"
+#include "daemon/init/template.h"
 #include "daemon/rpc/rpc.h"
 #include "proto/file.h"
 
@@ -135,7 +135,7 @@ static void drop_credentials(char *url) {
     char *at = memrchr(authority, '@', strcspn(authority, "/"));
     char *colon = at ? memchr(authority, ':', (size_t)(at - authority)) : NULL;
     if (at && strncasecmp(url, "http", strlen("http")) == 0)
-        memmove(authority, at + 1, strlen(at));
+        memmove(authority, at + 1, strlen(at + 1) + 1);
     else if (colon)
         memmove(colon, at, strlen(at) + 1);
 }

@@ -1,7 +1,7 @@
 /* The text of a new project's flake. */
 #pragma once
 
-#include "daemon/build/detect.h"
+#include "daemon/init/detect.h"
 
 typedef struct Plan {
     const char *guest; /* "nixos", "debian", or "host" for bubblewrap */

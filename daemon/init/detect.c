@@ -1,4 +1,4 @@
-#include "daemon/build/detect.h"
+#include "daemon/init/detect.h"
 
 #include "daemon/build/files.h"
 #include "proto/file.h"
