@@ -6,6 +6,7 @@
 #include "daemon/bwrap/launch.h"
 #include "daemon/bwrap/storage.h"
 #include "daemon/mounts/binds.h"
+#include "daemon/rpc/environment.h"
 #include "daemon/systemd/scope.h"
 #include "proto/file.h"
 #include "proto/sandbox.h"
@@ -104,6 +105,7 @@ typedef struct Plan {
 
 static void plan_clear(Plan *plan) {
     layout_clear(&plan->layout);
+    binds_clear(&plan->binds);
     json_clear(&plan->manifest);
     free(plan->home);
     free(plan->workspace);
@@ -140,13 +142,8 @@ static int plan_work(void *argument, Error **error) {
 /* The client's PATH, since a daemon that systemd started has none of the user's programs on its own. */
 static char *user_path(Box *box) {
     const Call *call = box_caller(box);
-    AUTO_FREE char *file = strf("/proc/%d/environ", call ? call_peer(call) : 0);
-    AUTO_BUF Buf variables = {0};
-    file_read(file, 16 * MIB, &variables, NULL);
-    for (size_t at = 0; at < variables.length; at += strlen(variables.data + at) + 1)
-        if (str_after(variables.data + at, "PATH="))
-            return xstrdup(variables.data + at + strlen("PATH="));
-    return xstrdup(getenv("PATH"));
+    AUTO_JSON Json *variables = call ? call_environment(call) : NULL;
+    return xstrdup(json_str(variables, "PATH") ? json_str(variables, "PATH") : getenv("PATH"));
 }
 
 static int plan_make(Box *box, Plan *plan, Error **error) {
@@ -155,7 +152,7 @@ static int plan_make(Box *box, Plan *plan, Error **error) {
     plan->workspace = storage_path(box, "project");
     plan->path = user_path(box);
     layout_init(&plan->layout, json_str(plan->manifest, "settings.user.home"));
-    return task_offload(plan_work, plan, error);
+    return binds_plan(box, &plan->binds, error) < 0 ? -1 : task_offload(plan_work, plan, error);
 }
 
 static bool writes_as_root(const Binds *binds) {
@@ -197,7 +194,7 @@ static int launch_helper(Box *box, const Plan *plan, Error **error) {
                                  .outlives_daemon = !box_throwaway(box),
                                  .options = -1,
                                  .errors = -1};
-    if (listener < 0 || !launch.filter || 
+    if (listener < 0 || !launch.filter || binds_confine(box, &plan->binds, &prefix, error) < 0 ||
         launch_start(&launch, error) < 0)
         return -1;
     limit(box, launch.process.pid);
