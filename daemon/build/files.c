@@ -23,7 +23,7 @@ static void tidy_typed(Buf *content) {
     size_t kept = 0;
     for (size_t i = 0; i < content->length; i++)
         if (content->data[i] != '\r' || content->data[i + 1] != '\n')
-            content->data[kept++] = content->data[i];
+            content->data[kept++] = content->data[i] == '\r' ? '\n' : content->data[i];
     if (kept < content->length)
         content->data[content->length = kept] = '\0';
 }

@@ -37,5 +37,5 @@ char *files_hash(const ConfigFiles *files);
 Json *files_folders(const ConfigFiles *files);
 int files_write(const ConfigFiles *files, const char *root, Error **error);
 
-/* Reads a file that people edit, without a byte order mark or carriage returns before its line feeds. */
+/* Reads a file that people edit, without a byte order mark, and with line feeds for its line ends. */
 int file_read_typed(const char *path, size_t limit, Buf *content, Error **error);

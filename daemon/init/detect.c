@@ -52,13 +52,13 @@ static const char *first_match(const char *patterns, const Strv *names) {
     return NULL;
 }
 
-/* "pnpm" of "pnpm@9.1.0". It is only a hint, so a package.json that npm itself will refuse gives none. */
-static char *package_manager(const char *project) {
+/* "pnpm" of "pnpm@9.1.0". */
+static char *package_manager(const char *project, Error **error) {
     AUTO_FREE char *path = strf("%s/package.json", project);
     AUTO_BUF Buf text = {0};
-    if (file_read_typed(path, 16 * MIB, &text, NULL) < 0)
+    if (!file_exists(path) || file_read_typed(path, 16 * MIB, &text, error) < 0)
         return NULL;
-    AUTO_JSON Json *package = json_parse(buf_text(&text), text.length, NULL);
+    AUTO_JSON Json *package = json_parse(buf_text(&text), text.length, error);
     const char *manager = json_str(package, "packageManager");
     return manager ? xstrndup(manager, strcspn(manager, "@")) : NULL;
 }
@@ -67,7 +67,7 @@ int needs_detect(const char *project, Needs *needs, Error **error) {
     AUTO_STRV Strv names = {0};
     if (dir_list(project, &names, error) < 0)
         return -1;
-    AUTO_FREE char *manager = package_manager(project);
+    AUTO_FREE char *manager = package_manager(project, &needs->unread);
     for (const Detector *detector = detectors; detector < detectors + COUNT(detectors); detector++) {
         const char *found = first_match(detector->files, &names);
         if (found)
@@ -90,4 +90,5 @@ void needs_clear(Needs *needs) {
     strv_clear(&needs->debian);
     strv_clear(&needs->npm);
     strv_clear(&needs->presets);
+    error_clear(&needs->unread);
 }

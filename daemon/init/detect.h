@@ -8,6 +8,7 @@ typedef struct Needs {
     Strv nixos, debian, npm; /* package names; npm's are for Debian */
     Strv presets;            /* for networking.allow */
     bool docker, recent_debian;
+    Error *unread; /* why package.json gave no hint */
 } Needs;
 
 #define AUTO_NEEDS __attribute__((cleanup(needs_clear)))

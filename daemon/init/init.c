@@ -202,6 +202,9 @@ static int init_run(Call *call, Error **error) {
     if (read_params(&init, call->params, error) < 0 || task_offload(inspect_work, &init, error) < 0 ||
         (streq(init.plan.source, "git") && find_remote(&init, &call->progress, error) < 0))
         return -1;
+    if (init.plan.needs.unread)
+        progress_notice(&call->progress, "package.json: %s; its \"packageManager\" was not read",
+                        init.plan.needs.unread->message);
     pick_guest(&init);
     if (task_cancelled())
         return error_kind(error, "cancelled", "init was cancelled");

@@ -49,6 +49,10 @@ def test_detects_packages_and_presets(folder, init, files, package, npm, preset)
     assert set(built["settings"]["networking"]["allow"]) == {preset, "apt"}
 
 
+def test_a_broken_package_json_is_named(folder):
+    assert "package.json: " in folder({"package.json": "{ oops"}).run("init").stderr
+
+
 @pytest.mark.parametrize("name, hostname", [
     ("My_App.v2", "my-app-v2-vm"), ('a "b" ${c} #é', "a-b-c-vm"), ("日本", "dev-vm"),
     ("x" * 99, "x" * 60 + "-vm")])
