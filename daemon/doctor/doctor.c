@@ -2,6 +2,7 @@
  */
 #include "daemon/base/paths.h"
 #include "daemon/base/process.h"
+#include "daemon/bwrap/launch.h"
 #include "daemon/image/image.h"
 #include "daemon/rpc/rpc.h"
 #include "daemon/vm/vm.h"
@@ -71,6 +72,9 @@ static Status check_libvirt(Finding *finding) {
         buf_printf(&finding->detail, "libvirt %s at %s", json_str(about, "libvirt"), json_str(about, "uri"));
         return STATUS_OK;
     }
+    if (getenv("AGENTBOX_LIBVIRT_URI"))
+        return found(finding, STATUS_FAIL, error->message,
+                     "correct or unset AGENTBOX_LIBVIRT_URI, then run `agentbox daemon stop`");
     if (geteuid() == 0 && !getpwnam("libvirt-qemu"))
         return found(finding, STATUS_FAIL, error->message,
                      INSTALL "libvirt-daemon libvirt-daemon-driver-qemu && sudo groupadd -f -r kvm && "
@@ -100,9 +104,10 @@ static Status check_namespaces(Finding *finding) {
     AUTO_FREE char *path = program_find("bwrap");
     if (!path)
         return found(finding, STATUS_WARN, "bwrap is not on PATH; only VM boxes work", INSTALL "bubblewrap");
-    if (command_check(&command, &error) < 0)
-        return found(finding, STATUS_WARN, error->message, "allow unprivileged user namespaces");
-    return found(finding, STATUS_OK, "bubblewrap can make them", NULL);
+    if (command_check(&command, &error) == 0)
+        return found(finding, STATUS_OK, "bubblewrap can make them", NULL);
+    const char *advice = namespace_advice(error->message);
+    return found(finding, STATUS_WARN, error->message, advice ? advice : INSTALL "--reinstall bubblewrap");
 }
 
 /* The builder's own test, whose messages have the form "PROBLEM; run: FIX". */

@@ -48,38 +48,34 @@ int debian_add_names(Json *debian, Strv *argv, Error **error) {
     return add_list(json_get(debian, "npm"), "npm", "-._@/^~", argv, error);
 }
 
-typedef struct Build {
-    const Progress *progress;
-    Buf folder;
-} Build;
-
 /* The builder marks the start of each phase with "== ". */
-static void show_line(void *context, const char *line) {
-    const Build *build = context;
+static void show_line(void *progress, const char *line) {
     const char *step = str_after(line, "== ");
     if (step)
-        progress_step(build->progress, "%s", step);
+        progress_step(progress, "%s", step);
     else
-        progress_log(build->progress, "%s", line);
+        progress_log(progress, "%s", line);
 }
 
-static int run_builder(const Strv *arguments, Build *build, Error **error) {
+/* Returns what it printed, without the last line feed. */
+static char *run_builder(const Strv *arguments, const Progress *progress, Error **error) {
     AUTO_STRV Strv argv = {0};
     strv_add(&argv, "bash");
     strv_take(&argv, strf("%s/image/build-image", paths.data));
     strv_add_array(&argv, (const char *const *)arguments->items);
-    AUTO_BUF Buf errors = {0};
+    AUTO_BUF Buf printed = {0}, errors = {0};
     int status = command_run(&(Command){.argv = (const char *const *)argv.items,
                                         .cwd = "/",
-                                        .output = &build->folder,
+                                        .output = &printed,
                                         .errors = &errors,
                                         .on_line = show_line,
-                                        .context = build},
+                                        .context = (void *)progress},
                              error);
-    if (status <= 0)
-        return status;
-    const char *tail = text_tail(buf_text(&errors), 12);
-    return error_set(error, "%.*s", (int)(strlen(tail) - str_ends(tail, "\n")), tail);
+    const char *text = status == 0 ? buf_text(&printed) : text_tail(buf_text(&errors), 12);
+    AUTO_FREE char *said = xstrndup(text, strlen(text) - str_ends(text, "\n"));
+    if (status > 0)
+        error_format(error, NULL, 0, "%s", *said ? said : "build-image failed without a message");
+    return status == 0 ? TAKE(said) : NULL;
 }
 
 static int read_image(const char *folder, DebianImage *image, Error **error) {
@@ -111,22 +107,29 @@ int debian_image_get(Json *debian, const Progress *progress, DebianImage *image,
     if (debian_add_names(debian, &arguments, error) < 0)
         return -1;
 
-    Build build = {.progress = progress};
-    int status = run_builder(&arguments, &build, error);
-    AUTO_FREE char *folder = xstrndup(buf_text(&build.folder), build.folder.length - !!build.folder.length);
-    buf_clear(&build.folder);
-    if (status < 0)
+    AUTO_FREE char *folder = run_builder(&arguments, progress, error);
+    if (!folder)
         return error_prefix(error, "cannot build the Debian image");
     return read_image(folder, image, error);
+}
+
+int debian_image_prune(const Strv *keys, uint64_t *freed, Error **error) {
+    AUTO_STRV Strv arguments = {0};
+    strv_add(&arguments, "--prune", paths.cache);
+    for (size_t i = 0; i < keys->count; i++)
+        strv_add(&arguments, keys->items[i]);
+    AUTO_FREE char *bytes = run_builder(&arguments, NULL, error);
+    if (!bytes)
+        return error_prefix(error, "cannot remove unused Debian images");
+    *freed += strtoull(bytes, NULL, 10);
+    return 0;
 }
 
 int debian_image_check(Error **error) {
     AUTO_STRV Strv arguments = {0};
     strv_add(&arguments, "--check");
-    Build build = {0};
-    int status = run_builder(&arguments, &build, error);
-    buf_clear(&build.folder);
-    return status;
+    AUTO_FREE char *printed = run_builder(&arguments, NULL, error);
+    return printed ? 0 : -1;
 }
 
 void debian_image_clear(DebianImage *image) {

@@ -17,6 +17,9 @@ typedef struct DebianImage {
 /* Finds or builds the image for a manifest's `debian` object. */
 int debian_image_get(Json *debian, const Progress *progress, DebianImage *image, Error **error);
 void debian_image_clear(DebianImage *image);
+/* Removes the cached images whose key starts with none of keys, and the bases that no image is left of. Adds
+ * the bytes to *freed. Does nothing while an image is being built. */
+int debian_image_prune(const Strv *keys, uint64_t *freed, Error **error);
 /* Fails, with the fix, if this host or user cannot build images. */
 int debian_image_check(Error **error);
 
