@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-TABLE_DECLARE(cli_commands, CliCommand);
+TABLE_DECLARE(cli_rows, CliCommand);
 
 static int compare_commands(const void *a, const void *b) {
     return strcmp((*(const CliCommand *const *)a)->name, (*(const CliCommand *const *)b)->name);
@@ -16,11 +16,11 @@ const CliCommand **cli_commands(void) {
     if (sorted)
         return sorted;
     size_t count = 0;
-    TABLE_FOREACH(row, cli_commands)
+    TABLE_FOREACH(row, cli_rows)
         count++;
     sorted = xalloc((count + 1) * sizeof(void *));
     for (size_t i = 0; i < count; i++)
-        sorted[i] = cli_commands_begin[i];
+        sorted[i] = cli_rows_begin[i];
     qsort(sorted, count, sizeof(void *), compare_commands);
     return sorted;
 }

@@ -31,7 +31,7 @@ typedef struct CliCommand {
 } CliCommand;
 
 #define ANY_NUMBER (~0U)
-#define CLI_COMMAND(id) TABLE_ROW(cli_commands, CliCommand, id)
+#define CLI_COMMAND(id) TABLE_ROW(cli_rows, CliCommand, id)
 #define CLI_OPTIONS(...) ((const Option[]){__VA_ARGS__, {0}})
 
 struct Cli {
