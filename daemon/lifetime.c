@@ -22,6 +22,9 @@ void daemon_live(TaskGroup *group) {
         if (waitq_wait(&quit, interval) < 0)
             sd_notify(false, "WATCHDOG=1");
     sd_notify(false, "STOPPING=1");
+    TABLE_FOREACH (task, daemon_tasks)
+        if ((*task)->finish)
+            (*task)->finish();
 }
 
 void daemon_quit(void) {

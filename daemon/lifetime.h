@@ -6,6 +6,8 @@
 /* A task that runs for as long as the daemon does, until it is cancelled. */
 typedef struct DaemonTask {
     void (*run)(void *unused);
+    /* Optional: the daemon is about to end, but nothing has been cancelled yet. */
+    void (*finish)(void);
 } DaemonTask;
 
 #define DAEMON_TASK(id) TABLE_ROW(daemon_tasks, DaemonTask, id)

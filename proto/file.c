@@ -101,6 +101,12 @@ int file_copy(const char *from, const char *to, mode_t mode, Error **error) {
     return -1;
 }
 
+pid_t file_lock_holder(const char *path) {
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct flock lock = {.l_type = F_WRLCK};
+    return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? LARGER(lock.l_pid, 0) : 0;
+}
+
 int file_sync(const char *path, Error **error) {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd < 0 || fsync(fd) < 0 ? error_errno(error, "cannot flush %s to disk", path) : 0;

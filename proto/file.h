@@ -19,6 +19,8 @@ int file_store(const char *path, const void *bytes, size_t length, mode_t mode, 
 /* Makes the new file `to`, sharing blocks where the file system can. */
 int file_copy(const char *from, const char *to, mode_t mode, Error **error);
 int file_sync(const char *path, Error **error);
+/* The process that holds an fcntl lock on path, or 0. */
+pid_t file_lock_holder(const char *path);
 
 int dir_make(const char *path, mode_t mode, Error **error); /* with its parents */
 /* Makes path, and insists that it is a real folder of ours that nobody else can enter. */

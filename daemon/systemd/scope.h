@@ -1,4 +1,4 @@
-/* Transient systemd scopes: the one place that speaks sd-bus. For tasks. */
+/* Transient systemd scopes. For tasks. */
 #pragma once
 
 #include "proto/error.h"

@@ -6,7 +6,6 @@
 #include "daemon/box/store.h"
 #include "proto/file.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -18,9 +17,7 @@ static const char *const run_files[] = {"link", "console", "paused", "pid"};
 /* QEMU holds a lock on its pid file, so the answer is never a pid that has passed to another process. */
 pid_t vm_pid(const char *box_id) {
     AUTO_FREE char *path = domain_file(box_id, "pid");
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct flock lock = {.l_type = F_WRLCK};
-    return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? LARGER(lock.l_pid, 0) : 0;
+    return file_lock_holder(path);
 }
 
 static int end_domain(const char *id, Error **error) {
