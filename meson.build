@@ -88,6 +88,8 @@ endforeach
 subdir('daemon/image')
 subdir('confine')
 subdir('nix')
+subdir('systemd')
+subdir('packaging')
 if get_option('tests')
   subdir('tests/unit')
 endif
