@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/file.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <syslog.h>
@@ -109,8 +108,9 @@ __attribute__((noreturn)) static void keeper_main(Json *list, const char *lock, 
         _exit(1);
     Guards guards = {0};
     Error *error = NULL;
+    struct flock mine = {.l_type = F_RDLCK, .l_start = getpid(), .l_len = 1};
     int tenant = open_process(command), held = open(lock, O_RDONLY | O_CLOEXEC);
-    if (tenant < 0 || held < 0 || flock(held, LOCK_SH) < 0)
+    if (tenant < 0 || held < 0 || fcntl(held, F_SETLK, &mine) < 0)
         error_format(&error, NULL, -1, "cannot watch over the protected paths");
     else if (guards_open(&guards, list, &error) == 0 && guards_seal(&guards, &error) < 0)
         guards_release(&guards);

@@ -1,20 +1,13 @@
 #include "daemon/mounts/binds.h"
 
-#include "daemon/base/io.h"
 #include "daemon/base/paths.h"
 #include "daemon/mounts/mounts.h"
 #include "daemon/mounts/protect.h"
 #include "daemon/mounts/trail.h"
 #include "proto/file.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { KEEPER_WAIT_MS = 3000 };
-
-#define PLAN_FILE "confine.json"
 
 typedef struct Planning {
     char *project;
@@ -197,42 +190,5 @@ int binds_plan(Box *box, Binds *binds, Error **error) {
         json_append(list, item);
     }
     json_set(box_section(box, MOUNTS_SECTION), "list", list);
-    return 0;
-}
-
-char *confine_program(void) {
-    AUTO_FREE char *folder = path_parent(paths.guest);
-    return strf("%s/agentbox-confine", folder);
-}
-
-char *confine_plan(Box *box, Json *plan, Error **error) {
-    AUTO_FREE char *path = box_path(box, PLAN_FILE);
-    const char *text = json_text(plan);
-    /* It matters only until the launch, so it need not reach the disk. */
-    return dir_make(box->folder, 0700, error) < 0 || file_write(path, text, strlen(text), 0600, error) < 0
-               ? NULL
-               : TAKE(path);
-}
-
-void confine_await_end(Box *box) {
-    AUTO_FREE char *path = box_path(box, PLAN_FILE);
-    AUTO_CLOSE int plan = open(path, O_RDONLY | O_CLOEXEC);
-    int64_t deadline = deadline_in(KEEPER_WAIT_MS);
-    task_shield();
-    while (plan >= 0 && flock(plan, LOCK_EX | LOCK_NB) < 0 && time_left(deadline))
-        task_sleep(1);
-    task_unshield();
-}
-
-int binds_confine(Box *box, const Binds *binds, Strv *argv, Error **error) {
-    if (!json_count(binds->guards))
-        return 0;
-    AUTO_JSON Json *plan = json_object_new_object();
-    json_set(plan, "guards", json_object_get(binds->guards));
-    char *path = confine_plan(box, plan, error);
-    if (!path)
-        return -1;
-    strv_take(argv, confine_program());
-    strv_take(argv, path);
     return 0;
 }

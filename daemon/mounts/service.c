@@ -23,7 +23,10 @@ static void mounts_deactivate(Box *box) {
 }
 
 static int mounts_attach(Box *box, Arrival arrival, Error **error) {
-    return arrival == ARRIVED_BOOTED ? call_with_mounts(box, "mount", NULL, error) : 0;
+    if (arrival != ARRIVED_BOOTED)
+        return 0;
+    confine_settle(box);
+    return call_with_mounts(box, "mount", NULL, error);
 }
 
 /* So that a host edit made just before a command is seen by it. */

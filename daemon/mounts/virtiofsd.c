@@ -12,6 +12,8 @@
 
 enum { START_MS = 10000 };
 
+/* Holds it back until it is in its own scope, which children that it already had would not follow. */
+#define GATE "read -r _ && exec \"$@\""
 #define READY_LINE "Waiting for vhost-user socket connection"
 
 typedef struct Servers {
@@ -92,16 +94,19 @@ char *virtiofsd_start(Box *box, const char *program, const char *plan, const Bin
 
     AUTO_FREE char *confine = confine_program();
     AUTO_FREE char *everyone = strf("squash-guest:0:%d:4294967295", GUEST_USER_ID);
-    const Command command = {.argv = ARGV(confine, plan, program, "--fd", "3", "--shared-dir", bind->host,
-                                          "--cache", "auto", "--inode-file-handles=never", "--translate-uid",
+    const Command command = {.argv = ARGV("/bin/sh", "-c", GATE, "sh", confine, plan, program, "--fd", "3", "--shared-dir", bind->host,
+                                          "--cache", "auto", "--inode-file-handles=never", "--no-announce-submounts", "--translate-uid",
                                           everyone, "--translate-gid", everyone,
                                           bind->writable ? NULL : "--readonly"),
                              .env = ARGV("RUST_LOG"),
-                             .fds = (const int[]){-1, -1, pair[1], listener},
+                             .fds = (const int[]){pair[1], -1, pair[1], listener},
                              .fd_count = 4,
                              .outlives_daemon = true};
     int status = process_spawn(&command, &servers->items[servers->count], error);
     close(pair[1]);
-    servers->count += status == 0;
-    return status < 0 || await_ready(messages, bind, error) < 0 ? NULL : TAKE(path);
+    if (status < 0)
+        return NULL;
+    confine_outlive_daemon(box, servers->items[servers->count++].pid);
+    io_write_all(messages, "\n", 1, START_MS);
+    return await_ready(messages, bind, error) < 0 ? NULL : TAKE(path);
 }
