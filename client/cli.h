@@ -26,6 +26,7 @@ typedef struct CliCommand {
     const Option *options; /* ends with {0}; -C, --box and --help are implied */
     bool reports;          /* takes --json */
     bool runs_command;     /* options end at the first argument, and our own failures exit with 125 */
+    bool outlives_project; /* -C may name a project folder that is gone */
     /* Returns the exit status, or -1 with an error, which main() prints. The kind "usage" means bad usage. */
     int (*run)(Cli *cli, Error **error);
 } CliCommand;

@@ -42,6 +42,7 @@ CLI_COMMAND(stop_command) = {
     .details = "A box that has not shut down after a minute is switched off.",
     .example = "agentbox stop",
     .options = CLI_OPTIONS({"force", 'f', NULL, "switch it off at once; what it has not yet written is lost"}),
+    .outlives_project = true,
     .reports = true,
     .run = change_state,
 };
@@ -68,6 +69,7 @@ CLI_COMMAND(destroy_command) = {
     .details = "It refuses while the box holds edits, commits or stashes that exist nowhere else.",
     .example = "agentbox destroy --box experiment",
     .options = CLI_OPTIONS({"force", 'f', NULL, "remove it whatever it holds"}),
+    .outlives_project = true,
     .reports = true,
     .run = change_state,
 };
@@ -109,6 +111,7 @@ CLI_COMMAND(status_command) = {
     .name = "status",
     .summary = "Describe the box",
     .example = "agentbox status --json",
+    .outlives_project = true,
     .reports = true,
     .run = status_run,
 };

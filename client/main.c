@@ -3,6 +3,7 @@
 #include "client/display.h"
 #include "config.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -113,9 +114,11 @@ static int run(Cli *cli, char **words, Error **error) {
     if (cli->arguments.count > command->max_arguments)
         return error_kind(error, "usage", "unexpected argument \"%s\"", cli->arguments.items[command->max_arguments]);
     const char *folder = json_str(cli->options, "directory");
-    if (folder && chdir(folder) < 0)
+    bool moved = !folder || chdir(folder) == 0;
+    /* The boxes of a project whose folder is gone can still be named by its old path. */
+    if (!moved && (errno != ENOENT || *folder != '/' || !command->outlives_project))
         return error_errno(error, "cannot enter %s", folder);
-    cli->folder = getcwd(NULL, 0);
+    cli->folder = moved ? getcwd(NULL, 0) : xstrdup(folder);
     if (!cli->folder)
         return error_errno(error, "cannot tell the current folder");
     cli->json = json_flag(cli->options, "json");

@@ -45,7 +45,8 @@ typedef struct Backend {
 
     /* Records the present state of the box in `disk`, a copy of box_disk(), with any files of its own in `folder`. */
     int (*capture)(Box *box, Json *disk, const char *folder, Error **error);
-    /* Makes `disk`, a copy of a captured one, fit to become box_disk() of this box, which is not running. */
+    /* Makes `disk`, a copy of a captured one, fit to become box_disk() of this box, which is not running.
+     * With "once" set in it, nothing else will use the capture, so its files may be taken. */
     int (*derive)(Box *box, Json *disk, const char *folder, Error **error);
     /* Optional: saves the memory so that start() continues from it, and ends the box. */
     int (*suspend)(Box *box, Error **error);
@@ -150,7 +151,8 @@ const char *box_state_name(BoxState state);
 
 /* Finding boxes. */
 #define BOX_PARAMS "project:s! box:s "
-typedef enum Lookup { BOX_EXISTING, BOX_OR_NEW } Lookup;
+/* BOX_OR_DEFAULT makes only the box "default", so that a mistyped name is an error. */
+typedef enum Lookup { BOX_EXISTING, BOX_OR_DEFAULT, BOX_OR_NEW } Lookup;
 /* The box that a call's BOX_PARAMS name, which stays in memory until the call ends. "project" may be any folder inside
  * the project; *inside, if given, is set to its path relative to the root ("" for the root). */
 Box *box_for_call(Call *call, Lookup lookup, char **inside, Error **error);

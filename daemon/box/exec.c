@@ -93,33 +93,46 @@ static int on_output(void *excerpts, unsigned stream, const char *bytes, size_t 
     return 0;
 }
 
-static void report_output(Json *result, const char *name, const Excerpt *excerpt, bool base64) {
-    AUTO_BUF Buf text = {0};
-    if (base64) {
-        AUTO_BUF Buf raw = {0};
-        buf_add(&raw, excerpt->head.data, excerpt->head.length);
-        buf_add(&raw, excerpt->tail.data, excerpt->tail.length);
-        base64_encode(raw.data, raw.length, &text);
-    } else {
-        excerpt_render(excerpt, &text);
+static bool in_base64(const Call *call) {
+    return streq(json_str(call->params, "encoding"), "base64");
+}
+
+size_t exec_output_limit(const Call *call) {
+    return (size_t)json_int(call->params, "maxOutput", DEFAULT_OUTPUT);
+}
+
+int exec_given_input(Call *call, Buf *input, Error **error) {
+    Json *given = json_get(call->params, "stdin");
+    if (given && !in_base64(call))
+        buf_add(input, json_object_get_string(given), (size_t)json_object_get_string_len(given));
+    else if (given && base64_decode(json_object_get_string(given), input) < 0)
+        return error_kind(error, "usage", "stdin is not base64");
+    return 0;
+}
+
+void exec_report_output(Call *call, Excerpt excerpts[2]) {
+    json_set_bool(call->result, "truncated",
+                  excerpts[0].total > excerpts[0].limit || excerpts[1].total > excerpts[1].limit);
+    for (size_t i = 0; i < 2; i++) {
+        AUTO_BUF Buf text = {0};
+        if (in_base64(call)) {
+            buf_add(&excerpts[i].head, excerpts[i].tail.data, excerpts[i].tail.length);
+            base64_encode(excerpts[i].head.data, excerpts[i].head.length, &text);
+        } else {
+            excerpt_render(&excerpts[i], &text);
+        }
+        json_set(call->result, i ? "stderr" : "stdout", json_object_new_string_len(buf_text(&text), (int)text.length));
+        json_set_int(call->result, i ? "stderrBytes" : "stdoutBytes", (int64_t)excerpts[i].total);
+        excerpt_clear(&excerpts[i]);
     }
-    json_set(result, name, json_object_new_string_len(buf_text(&text), (int)text.length));
-    AUTO_FREE char *size = strf("%sBytes", name);
-    json_set_int(result, size, (int64_t)excerpt->total);
 }
 
 static int capture(Exec *exec, Remote *remote, Error **error) {
     Call *call = exec->call;
-    bool base64 = streq(json_str(call->params, "encoding"), "base64");
-    size_t limit = (size_t)json_int(call->params, "maxOutput", DEFAULT_OUTPUT);
-    Json *given = json_get(call->params, "stdin");
     AUTO_BUF Buf input = {0};
-    if (base64 && given && base64_decode(json_object_get_string(given), &input) < 0)
-        return error_kind(error, "usage", "stdin is not base64");
-    if (!base64 && given)
-        buf_add(&input, json_object_get_string(given), (size_t)json_object_get_string_len(given));
-
-    Excerpt excerpts[2] = {{.limit = limit}, {.limit = limit}};
+    if (exec_given_input(call, &input, error) < 0)
+        return -1;
+    Excerpt excerpts[2] = {{.limit = exec_output_limit(call)}, {.limit = exec_output_limit(call)}};
     Exchange exchange = {.input = input.data,
                          .input_length = input.length,
                          .input_fd = call->fd_count ? &call->fds[0] : NULL,
@@ -127,11 +140,7 @@ static int capture(Exec *exec, Remote *remote, Error **error) {
                          .context = excerpts,
                          .timeout_ms = patience(exec)};
     int status = remote_exchange(remote, &exchange, error);
-    json_set_bool(call->result, "truncated", excerpts[0].total > limit || excerpts[1].total > limit);
-    for (size_t i = 0; i < COUNT(excerpts); i++) {
-        report_output(call->result, i ? "stderr" : "stdout", &excerpts[i], base64);
-        excerpt_clear(&excerpts[i]);
-    }
+    exec_report_output(call, excerpts);
     return status;
 }
 
@@ -190,9 +199,7 @@ int exec_serve(Box *box, Call *call, const char *inside, Error **error) {
 
 static int exec_run(Call *call, Error **error) {
     AUTO_FREE char *inside = NULL;
-    /* A mistyped name must not make a new box. */
-    bool named = json_get(call->params, "box") && !streq(json_str(call->params, "box"), "default");
-    Box *box = box_for_call(call, named ? BOX_EXISTING : BOX_OR_NEW, &inside, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, &inside, error);
     return box ? exec_serve(box, call, inside, error) : -1;
 }
 

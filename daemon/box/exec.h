@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/box/box.h"
+#include "proto/text.h"
 
 #define EXEC_PARAMS                                                                                          \
     "argv:S command:s cwd:s env:M timeout:n root:b terminal:o stdin:d encoding:s maxOutput:i detach:b ssh:b "  \
@@ -24,6 +25,11 @@ typedef struct ExecMode {
 
 /* Serves a call that has EXEC_PARAMS, in the twin of the project's folder `inside`. Wakes the box. */
 int exec_serve(Box *box, Call *call, const char *inside, Error **error);
+
+/* For the captured form: the call's "stdin", its bound on each stream, and its result (which clears the excerpts). */
+int exec_given_input(Call *call, Buf *input, Error **error);
+size_t exec_output_limit(const Call *call);
+void exec_report_output(Call *call, Excerpt excerpts[2]);
 
 /* The account that commands run as, its home, and the project's place in the box. */
 const char *box_user(const Box *box);

@@ -143,8 +143,7 @@ static int start_afresh_if_deleted(Box *box, Error **error) {
     json_object_object_del(box->record, "disk");
     if (power_down(box, error) < 0)
         return -1;
-    SERVICES_TELL_BACKWARDS(release, box);
-    memset(box->slots, 0, sizeof(box->slots));
+    box_reset_services(box);
     json_object_object_del(box->record, "config");
     return 0;
 }

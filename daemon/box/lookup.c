@@ -69,7 +69,7 @@ Box *box_for_call(Call *call, Lookup lookup, char **inside, Error **error) {
     if (inside && !*inside)
         *inside = xstrdup("");
     box = box_find(project, name);
-    if (!box && lookup == BOX_EXISTING) {
+    if (!box && lookup != BOX_OR_NEW && (lookup == BOX_EXISTING || !streq(name, "default"))) {
         error_kind(error, "no-box", "%s has no box \"%.100s\"; `agentbox up%s%.100s` makes it", project, name,
                    named ? " --box " : "", named ? named : "");
         return NULL;

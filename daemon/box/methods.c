@@ -17,7 +17,7 @@ void box_describe(Box *box, Json *status) {
 }
 
 static int status_run(Call *call, Error **error) {
-    Box *box = box_for_call(call, json_get(call->params, "box") ? BOX_EXISTING : BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (!box)
         return -1;
     if (!box->stored)
@@ -71,7 +71,7 @@ static int up_run(Call *call, Error **error) {
 RPC_METHOD(up_method) = {"up", BOX_PARAMS "approve:b", up_run};
 
 static int stop_run(Call *call, Error **error) {
-    Box *box = box_for_call(call, json_get(call->params, "box") ? BOX_EXISTING : BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (box)
         task_group_cancel(&box->operation);
     return operate_and_describe(box, call, json_flag(call->params, "force") ? box_kill : box_stop, error);

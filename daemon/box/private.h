@@ -25,6 +25,8 @@ void box_emit_progress(void *box, const char *kind, const char *text);
 const BoxService **services(void);
 size_t service_count(void);
 extern const LinkHandlers box_link_handlers;
+/* For a stopped box whose disk is replaced: the services forget what they knew of it. */
+void box_reset_services(Box *box);
 int box_activate(Box *box, Error **error);
 void box_deactivate(Box *box);
 int box_attach(Box *box, Error **error);

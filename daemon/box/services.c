@@ -32,6 +32,11 @@ void **box_slot(Box *box, const BoxService *service) {
     return &box->slots[index];
 }
 
+void box_reset_services(Box *box) {
+    SERVICES_TELL_BACKWARDS(release, box);
+    memset(box->slots, 0, sizeof(box->slots));
+}
+
 int box_activate(Box *box, Error **error) {
     if (box->active)
         return 0;

@@ -70,6 +70,7 @@ static int make_disk(Box *box, Error **error) {
 
 static int vm_prepare(Box *box, Error **error) {
     bool fresh = !disk_top(box_disk(box));
+    json_object_object_del(box_disk(box), "pristine");
     if (json_get(box_disk(box), "memory"))
         return 0;
     if (fresh) {
@@ -114,29 +115,19 @@ static void announce(Box *box) {
 /* Only QEMU's own refusal of the saved state counts: any other failure may pass, and must not cost the memory. */
 static bool blames_memory(const char *message) {
     static const char *const signs[] = {"snapshot", "Snapshot", "VM state",    "vmstate",   "migration",
-                                        "load",     "qcow2",    "machine type", "domain type", "/dev/kvm"};
+                                        "load",     "qcow2",    "machine type", "domain type", "/dev/kvm", MEMORY_ENDING};
     for (size_t i = 0; i < COUNT(signs); i++)
         if (strstr(message, signs[i]))
             return true;
     return false;
 }
 
-static int give_up_memory(Box *box, Error **cause, Error **error) {
-    Json *disk = box_disk(box), *layers = json_get(disk, "layers");
-    /* Such a top holds nothing else, and may be the very file that is damaged. */
-    if (json_flag(disk, "topIsMemory")) {
-        AUTO_JSON Json *renewed = json_copy(disk);
-        json_object_array_del_idx(json_get(renewed, "layers"), json_count(layers) - 1, 1);
-        if (disk_add_layer(renewed, error) < 0)
-            return -1;
-        json_share(box_disk(box), renewed, "layers");
-        if (streq(json_str(box->record, "arrival"), "booted"))
-            template_discard(box);
-    }
+static int give_up_memory(Box *box, const Error *cause, Error **error) {
+    if (streq(json_str(box->record, "arrival"), "booted"))
+        template_discard(box);
     json_object_object_del(box_disk(box), "memory");
-    json_object_object_del(box_disk(box), "topIsMemory");
     store_want_sweep();
-    return error_kind(error, "memory", "%s", (*cause)->message);
+    return error_kind(error, "memory", "%s", cause->message);
 }
 
 static int vm_start(Box *box, Error **error) {
@@ -146,8 +137,8 @@ static int vm_start(Box *box, Error **error) {
     AUTO_ERROR Error *cause = NULL;
     if (!xml || vm_mark_paused(box, error) < 0)
         return -1;
-    if (virt_create(xml, &type, &cause) < 0)
-        return json_get(box_disk(box), "memory") && blames_memory(cause->message) ? give_up_memory(box, &cause, error)
+    if (virt_create(box->id, xml, &type, &cause) < 0)
+        return json_get(box_disk(box), "memory") && blames_memory(cause->message) ? give_up_memory(box, cause, error)
                                                                                   : error_move(error, &cause);
     json_set_str(json_get(box_disk(box), "machine"), "type", type);
     TABLE_FOREACH(extension, vm_extensions)
@@ -183,6 +174,8 @@ static void vm_status(Box *box, Json *status) {
     JSON_FOREACH(layer, layers)
         if (!streq(json_str(layer, NULL), json_str(disk, "image.qcow2")))
             bytes += store_size(json_object_get_string(layer));
+    if (json_str(disk, "memory"))
+        bytes += store_size(json_str(disk, "memory"));
     json_set_int(status, "diskBytes", (int64_t)bytes);
 
     pid_t pid = vm_pid(box->id);

@@ -26,17 +26,22 @@ static int flush_work(void *path, Error **error) {
     return file_sync(path, error) < 0 ? -1 : file_sync(folder, error);
 }
 
-int disk_add_layer(Json *disk, Error **error) {
-    AUTO_FREE char *name = store_new_name(".qcow2");
-    AUTO_FREE char *path = store_path(name);
+char *disk_new_file(Json *disk, const char *ending, const char *below, Error **error) {
+    AUTO_FREE char *name = store_new_name(ending);
     AUTO_FREE char *size = strf("%lldM", (long long)json_int(disk, "sizeMiB", 0));
     AUTO_STRV Strv argv = {0};
     strv_add(&argv, "qemu-img", "create", "-q", "-f", "qcow2");
     /* -u: the layer below may be in use. */
-    if (disk_top(disk))
-        strv_add(&argv, "-u", "-F", "qcow2", "-b", disk_top(disk));
+    if (below)
+        strv_add(&argv, "-u", "-F", "qcow2", "-b", below);
     strv_add(&argv, name, size);
-    if (qemu_img((const char *const *)argv.items, NULL, error) < 0 || task_offload(flush_work, path, error) < 0)
+    return qemu_img((const char *const *)argv.items, NULL, error) < 0 ? NULL : TAKE(name);
+}
+
+int disk_add_layer(Json *disk, Error **error) {
+    AUTO_FREE char *name = disk_new_file(disk, ".qcow2", disk_top(disk), error);
+    AUTO_FREE char *path = name ? store_path(name) : NULL;
+    if (!path || task_offload(flush_work, path, error) < 0)
         return -1;
     json_append(json_ensure_array(disk, "layers"), json_object_new_string(name));
     return 0;

@@ -71,7 +71,7 @@ static void place(xmlNode *device, const char *slot) {
     XML_ADD(device, "address", "type", "pci", "domain", "0", "bus", "0", "slot", slot, "function", "0");
 }
 
-static void add_disk(xmlNode *devices, const char *path, const char *target, const char *serial, const char *slot) {
+static xmlNode *add_disk(xmlNode *devices, const char *path, const char *target, const char *serial, const char *slot) {
     bool writable = streq(serial, "root");
     xmlNode *disk = XML_ADD(devices, "disk", "type", "file", "device", "disk");
     XML_ADD(disk, "driver", "name", "qemu", "type", writable ? "qcow2" : "raw", writable ? "discard" : NULL, "unmap",
@@ -82,6 +82,7 @@ static void add_disk(xmlNode *devices, const char *path, const char *target, con
     if (!writable)
         XML_TEXT(disk, "readonly", NULL);
     place(disk, slot);
+    return disk;
 }
 
 static xmlNode *add_socket(xmlNode *devices, const char *device, const Box *box, const char *kind) {
@@ -96,7 +97,13 @@ static xmlNode *add_devices(xmlNode *domain, Box *box, Json *machine) {
     AUTO_FREE char *top = store_path(disk_top(box_disk(box)));
     AUTO_FREE char *helper = file_of(machine, "helper");
     AUTO_FREE char *store = file_of(machine, "storeImage");
-    add_disk(devices, top, "vda", "root", "3");
+    AUTO_FREE char *memory = file_of(box_disk(box), "memory");
+    xmlNode *root = add_disk(devices, memory ? memory : top, "vda", "root", "3");
+    if (memory) {
+        xmlNode *below = XML_ADD(root, "backingStore", "type", "file");
+        XML_ADD(below, "format", "type", "qcow2");
+        XML_ADD(below, "source", "file", top);
+    }
     add_disk(devices, helper, "vdb", "agentbox", "4");
     if (store)
         add_disk(devices, store, "vdc", "store", "5");
@@ -139,8 +146,8 @@ static void add_system(xmlNode *domain, Json *machine) {
 /* libvirt restores memory only into the domain that it came from; QEMU itself has no such rule. */
 static void add_arguments(xmlNode *domain, Box *box) {
     AUTO_FREE char *pid = domain_file(box->id, "pid");
-    const char *memory = json_str(box_disk(box), "memory");
-    const char *const arguments[] = {"-pidfile", pid, memory ? "-loadvm" : NULL, memory, NULL};
+    bool memory = json_get(box_disk(box), "memory");
+    const char *const arguments[] = {"-pidfile", pid, memory ? "-loadvm" : NULL, MEMORY_TAG, NULL};
     xmlNode *line = add_in_namespace(domain, "http://libvirt.org/schemas/domain/qemu/1.0", "qemu", "commandline");
     for (const char *const *argument = arguments; *argument; argument++)
         XML_ADD(line, "arg", "value", *argument);

@@ -1,4 +1,8 @@
-/* Saving a VM's disk and memory, in such an order that a crash at any step leaves the old state or the new. */
+/* Saving a VM's disk and memory.
+ *
+ * QEMU saves memory as an internal snapshot of the qcow2 layer that it writes to. So a paused VM is put on an empty
+ * file for a moment, saves there, and returns to its top layer. The file then holds the memory and no disk data: it
+ * can be copied, loaded above any layer with the same content, or lost, without harm to a disk. */
 #include "daemon/vm/private.h"
 
 #include "daemon/base/io.h"
@@ -8,7 +12,7 @@
 #include <unistd.h>
 
 /* libvirt opens chains of up to 200. */
-enum { MAX_LAYERS = 190 };
+enum { MAX_LAYERS = 190, FLUSH_TIMEOUT_MS = 10000 };
 
 int vm_mark_paused(Box *box, Error **error) {
     AUTO_FREE char *marker = domain_file(box->id, "paused");
@@ -21,20 +25,18 @@ static int pause_vm(Box *box, Error **error) {
 
 int vm_resume(Box *box, Error **error) {
     AUTO_FREE char *marker = domain_file(box->id, "paused");
-    AUTO_FREE char *tag = xstrdup(json_str(box_disk(box), "memory"));
-    /* Loading it again would roll the disk back, so the record forgets it before the guest can write. */
+    AUTO_FREE char *memory = xstrdup(json_str(box_disk(box), "memory"));
+    /* It would no longer match the disk, so the record forgets it before the guest can write. */
     json_object_object_del(box_disk(box), "memory");
-    json_object_object_del(box_disk(box), "topIsMemory");
-    if (tag && box_save(box, error) < 0) {
-        json_set_str(box_disk(box), "memory", tag);
+    if (memory && box_save(box, error) < 0) {
+        json_set_str(box_disk(box), "memory", memory);
         return -1;
     }
-    AUTO_ERROR Error *cause = NULL;
-    if (tag && virt_drop_memory(box->id, tag, &cause) < 0)
-        daemon_log(LOG_WARNING, box->id, "%s", cause->message);
-    if (virt_resume(box->id, error) < 0)
+    if (virt_leave_memory(box->id, error) < 0 || virt_resume(box->id, error) < 0)
         return -1;
     unlink(marker);
+    if (memory)
+        store_want_sweep();
     return 0;
 }
 
@@ -42,7 +44,7 @@ int vm_resume(Box *box, Error **error) {
 static void flush_guest(Box *box) {
     AUTO_JSON Json *request = JSON_OBJECT("op", "flush");
     if (link_session(box->link))
-        link_call(box->link, request, &(Exchange){.timeout_ms = 20000}, NULL);
+        link_call(box->link, request, &(Exchange){.timeout_ms = FLUSH_TIMEOUT_MS}, NULL);
 }
 
 /* The record names the new top before QEMU uses it. Until then it is empty, so the chain reads the same either way. */
@@ -61,77 +63,65 @@ static int freeze_top(Box *box, Error **error) {
     return -1;
 }
 
-static int copy_layer(void *argument, Error **error) {
-    const char *const *names = argument;
-    AUTO_FREE char *from = store_path(names[0]);
-    AUTO_FREE char *to = store_path(names[1]);
-    AUTO_FREE char *folder = store_path("");
-    return file_copy(from, to, 0600, error) < 0 || file_sync(to, error) < 0 ? -1 : file_sync(folder, error);
+/* QEMU writes to the file that it loads, so each start needs its own. One that is missing fails that start instead. */
+static int copy_memory(Json *disk, Error **error) {
+    AUTO_FREE char *from = json_str(disk, "memory") ? store_path(json_str(disk, "memory")) : NULL;
+    AUTO_FREE char *name = store_new_name(MEMORY_ENDING);
+    AUTO_FREE char *to = store_path(name);
+    if (!from || !file_exists(from))
+        return 0;
+    json_set_str(disk, "memory", name);
+    return io_copy(from, to, error);
 }
 
-/* The top is new and empty, so after the internal snapshot it holds the memory alone, and is quick to copy. */
-static int keep_memory(Box *box, Json *disk, Error **error) {
-    AUTO_FREE char *tag = random_hex(8);
-    AUTO_FREE char *saved = store_new_name(".memory");
-    AUTO_FREE char *top = xstrdup(disk_top(box_disk(box)));
-    if (virt_save_memory(box->id, tag, error) < 0)
+/* For a paused VM, which stays on the new file until vm_resume(). */
+static int save_memory(Box *box, Json *disk, Error **error) {
+    AUTO_FREE char *name = disk_new_file(box_disk(box), MEMORY_ENDING, NULL, error);
+    AUTO_FREE char *path = name ? store_path(name) : NULL;
+    if (!path || virt_switch_layer(box->id, path, error) < 0 || virt_save_memory(box->id, error) < 0) {
+        store_want_sweep();
         return -1;
-    int status = task_offload(copy_layer, (const char *[]){top, saved}, error);
-    json_set_str(disk, "memory", tag);
-    json_set_str(disk, "saved", saved);
-    return virt_drop_memory(box->id, tag, error) < 0 ? -1 : status;
+    }
+    json_set_str(disk, "memory", name);
+    return 0;
 }
 
 int vm_capture(Box *box, Json *disk, UNUSED const char *folder, Error **error) {
-    if (!vm_pid(box->id)) {
-        json_object_object_del(disk, "memory");
-        if (disk_maintain(box, error) < 0)
-            return -1;
-        json_set(disk, "layers", json_copy(json_get(box_disk(box), "layers")));
-        json_share(disk, box_disk(box), "sizeMiB");
-        return freeze_top(box, error);
-    }
+    bool running = vm_pid(box->id);
+    json_object_object_del(disk, "memory");
+    if (!running && !json_get(box_disk(box), "memory") && disk_maintain(box, error) < 0)
+        return -1;
+    json_set(disk, "layers", json_copy(json_get(box_disk(box), "layers")));
+    json_share(disk, box_disk(box), "sizeMiB");
     flush_guest(box);
     if (freeze_top(box, error) < 0)
         return -1;
+    if (!running) {
+        json_share(disk, box_disk(box), "memory");
+        return copy_memory(disk, error);
+    }
     AUTO_FREE char *top = store_path(disk_top(box_disk(box)));
+    int status = pause_vm(box, error) < 0 ? -1 : virt_switch_layer(box->id, top, error);
     /* QEMU cannot save the state of a shared folder. */
-    bool with_memory = !json_flag(disk, "shared");
-    int status = pause_vm(box, error) < 0 || virt_switch_layer(box->id, top, error) < 0 ||
-                         (with_memory && keep_memory(box, disk, error) < 0)
-                     ? -1
-                     : 0;
+    if (status == 0 && !json_flag(disk, "shared"))
+        status = save_memory(box, disk, error);
     return vm_resume(box, error) < 0 ? -1 : status;
 }
 
 int vm_derive(UNUSED Box *box, Json *disk, UNUSED const char *folder, Error **error) {
-    AUTO_FREE char *saved = xstrdup(json_str(disk, "saved"));
-    AUTO_FREE char *path = saved ? store_path(saved) : NULL;
-    json_object_object_del(disk, "saved");
-    if (!saved || !json_get(disk, "memory") || !file_exists(path)) {
-        json_object_object_del(disk, "memory");
-        return disk_add_layer(disk, error);
-    }
-    AUTO_FREE char *top = store_new_name(".qcow2");
-    if (task_offload(copy_layer, (const char *[]){saved, top}, error) < 0)
-        return -1;
-    json_append(json_get(disk, "layers"), json_object_new_string(top));
-    json_set_bool(disk, "topIsMemory", true);
-    return 0;
+    bool once = json_flag(disk, "once");
+    json_object_object_del(disk, "once");
+    return !once && copy_memory(disk, error) < 0 ? -1 : disk_add_layer(disk, error);
 }
 
 int vm_suspend(Box *box, Error **error) {
     if (json_flag(box_disk(box), "shared"))
         return error_set(error, "QEMU cannot save the memory of a box with mounts; `agentbox stop` ends it instead");
-    AUTO_FREE char *tag = random_hex(8);
     flush_guest(box);
-    if (pause_vm(box, error) == 0 && virt_save_memory(box->id, tag, error) == 0) {
-        json_set_str(box_disk(box), "memory", tag);
-        if (box_save(box, error) == 0)
-            return 0;
-        json_object_object_del(box_disk(box), "memory");
-        virt_drop_memory(box->id, tag, NULL);
-    }
+    if (pause_vm(box, error) == 0 && save_memory(box, box_disk(box), error) == 0 && box_save(box, error) == 0)
+        return 0;
+    json_object_object_del(box_disk(box), "memory");
+    store_want_sweep();
     vm_resume(box, NULL);
     return -1;
 }

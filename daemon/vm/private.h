@@ -5,14 +5,15 @@
  *   sizeMiB
  *   image     a Debian disk's kernel, initrd and cmdline, which stay with it for life: their modules are on it.
  *   machine   the hardware of the last cold boot. Saved memory fits this machine alone.
- *   memory    the tag of an internal snapshot in the top layer, from which the next start continues.
- *   saved     in a captured disk: a top layer that holds nothing but that snapshot.
- *   topIsMemory   the top is a copy of such a layer, and has not run yet. */
+ *   pristine  set by the start that made the disk, and cleared by any other: it may become a template.
+ *   memory    a file of saved memory, from which the next start continues; see memory.c. */
 #pragma once
 
 #include "daemon/vm/vm.h"
 
 #define VM_METADATA_URI "urn:agentbox:box"
+#define MEMORY_ENDING ".memory"
+#define MEMORY_TAG "agentbox" /* of the internal snapshot in such a file */
 
 /* machine.c */
 Json *machine_plan(Box *box, Error **error);
@@ -31,6 +32,8 @@ xmlNode *xml_begin(const char *name);
 const char *disk_top(Json *disk);
 /* Makes a new, empty layer on disk's chain, and appends it. */
 int disk_add_layer(Json *disk, Error **error);
+/* Makes an empty qcow2 file of disk's size, on the layer `below` or on none, and returns its name. */
+char *disk_new_file(Json *disk, const char *ending, const char *below, Error **error);
 int disk_use_image(Box *box, Error **error);
 /* For a box that is not running: grows the disk to its setting, and shortens a long chain. */
 int disk_maintain(Box *box, Error **error);
@@ -41,7 +44,7 @@ int vm_derive(Box *box, Json *disk, const char *folder, Error **error);
 int vm_suspend(Box *box, Error **error);
 /* A marker in the run folder tells the next daemon that this one left the VM paused. */
 int vm_mark_paused(Box *box, Error **error);
-/* Lets the VM run. Saved memory in its top layer is stale from then on, and is dropped first. */
+/* Lets a paused VM run, on its real top layer. Its saved memory is stale from then on, and is dropped first. */
 int vm_resume(Box *box, Error **error);
 
 /* template.c */
@@ -56,11 +59,13 @@ void console_explain(Box *box, Buf *text);
 
 /* virt.c: the only code that knows libvirt. For tasks. */
 /* Starts a domain paused, and sets *machine_type to the versioned type that it got. */
-int virt_create(const char *xml, char **machine_type, Error **error);
+int virt_create(const char *box_id, const char *xml, char **machine_type, Error **error);
 int virt_pause(const char *box_id, Error **error);
 int virt_resume(const char *box_id, Error **error);
 int virt_destroy(const char *box_id, Error **error);
 /* Makes the running domain write to the new layer at path, which freezes its present top. */
 int virt_switch_layer(const char *box_id, const char *path, Error **error);
-int virt_save_memory(const char *box_id, const char *tag, Error **error);
-int virt_drop_memory(const char *box_id, const char *tag, Error **error);
+/* Takes an internal snapshot, which lands in the layer that the domain writes to. */
+int virt_save_memory(const char *box_id, Error **error);
+/* If that layer is a memory file, makes the domain write to the layer below it. */
+int virt_leave_memory(const char *box_id, Error **error);

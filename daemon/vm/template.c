@@ -49,8 +49,7 @@ void template_save(Box *box) {
     json_object_object_del(box_disk(box), "pristine");
     AUTO_FREE char *folder = folder_for(box);
     AUTO_FREE char *path = folder ? strf("%s/template.json", folder) : NULL;
-    /* The mark is stored as gone before any service writes, so a used disk never becomes a template. */
-    if (!pristine || box_save(box, NULL) < 0 || !path || file_exists(path))
+    if (!pristine || !path || file_exists(path))
         return;
     progress_step(&box->progress, "Saving the booted system, so that the next box starts at once");
     let_settle(box);

@@ -7,11 +7,14 @@
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
 #include <libxml/parser.h>
+#include <libxml/xpath.h>
 #include <pthread.h>
 #include <unistd.h>
 
 /* The longest that libvirt appends to a session's folders to name a socket, whose path must fit 107 bytes. */
 #define SESSION_SUFFIX "/libvirt/qemu/lib/domain-99999-agentbox-0123456789a/monitor.sock"
+
+enum { PIVOT_TIMEOUT_MS = 60000, FORGET_TIMEOUT_MS = 10000 };
 
 typedef struct Job {
     const char *doing; /* for "cannot ..." */
@@ -19,7 +22,7 @@ typedef struct Job {
     const char *box_id, *text;
     virConnectPtr connection;
     virDomainPtr domain;
-    virDomainSnapshotPtr snapshot;
+    const char *name; /* of a domain that is yet to be made */
     char *answer;
     bool absence_is_fine;
 } Job;
@@ -102,8 +105,6 @@ static int job_work(void *argument, Error **error) {
         status = 0;
     if (status < 0)
         virt_error(error, job->doing);
-    if (job->snapshot)
-        virDomainSnapshotFree(job->snapshot);
     if (job->domain)
         virDomainFree(job->domain);
     virConnectClose(job->connection);
@@ -114,33 +115,35 @@ static int perform(Job job, Error **error) {
     return task_offload(job_work, &job, error);
 }
 
-static xmlNode *child_named(xmlNode *parent, const char *name) {
-    xmlNode *child = parent ? parent->children : NULL;
-    while (child && !streq((const char *)child->name, name))
-        child = child->next;
-    return child;
-}
-
-static xmlDoc *live_xml(virDomainPtr domain) {
-    AUTO_FREE char *text = virDomainGetXMLDesc(domain, VIR_DOMAIN_XML_MIGRATABLE);
-    return text ? xmlReadDoc((const xmlChar *)text, NULL, NULL, XML_PARSE_NONET | XML_PARSE_HUGE) : NULL;
+static char *live_attribute(virDomainPtr domain, const char *query) {
+    AUTO_FREE char *text = virDomainGetXMLDesc(domain, 0);
+    xmlDoc *live = text ? xmlReadDoc((const xmlChar *)text, NULL, NULL, XML_PARSE_NONET | XML_PARSE_HUGE) : NULL;
+    if (!live)
+        return NULL;
+    xmlXPathContext *context = xmlXPathNewContext(live);
+    xmlXPathObject *found = xmlXPathEval((const xmlChar *)query, context);
+    char *value = found ? xstrdup((const char *)found->stringval) : NULL;
+    xmlXPathFreeObject(found);
+    xmlXPathFreeContext(context);
+    xmlFreeDoc(live);
+    return value;
 }
 
 static int create(Job *job) {
+    /* libvirt forgets a domain a moment after its QEMU has ended. */
+    int64_t deadline = deadline_in(FORGET_TIMEOUT_MS);
+    for (virDomainPtr old; time_left(deadline) && (old = virDomainLookupByName(job->connection, job->name));) {
+        virDomainFree(old);
+        usleep(5000);
+    }
     job->domain = virDomainCreateXML(job->connection, job->text, VIR_DOMAIN_START_PAUSED);
-    xmlDoc *live = job->domain ? live_xml(job->domain) : NULL;
-    if (!live)
-        return -1;
-    xmlChar *type = xmlGetProp(child_named(child_named(xmlDocGetRootElement(live), "os"), "type"),
-                               (const xmlChar *)"machine");
-    job->answer = xstrdup((const char *)type);
-    xmlFree(type);
-    xmlFreeDoc(live);
-    return 0;
+    job->answer = job->domain ? live_attribute(job->domain, "string(/domain/os/type/@machine)") : NULL;
+    return job->answer ? 0 : -1;
 }
 
-int virt_create(const char *xml, char **machine_type, Error **error) {
-    Job job = {.doing = "start the VM", .run = create, .text = xml};
+int virt_create(const char *box_id, const char *xml, char **machine_type, Error **error) {
+    AUTO_FREE char *name = domain_name(box_id);
+    Job job = {.doing = "start the VM", .run = create, .text = xml, .name = name};
     int status = task_offload(job_work, &job, error);
     *machine_type = job.answer;
     return status;
@@ -176,8 +179,9 @@ int virt_destroy(const char *box_id, Error **error) {
 /* Frees the description. */
 static int take_snapshot(Job *job, xmlNode *description, unsigned flags) {
     AUTO_FREE char *xml = xml_finish(description);
-    job->snapshot = virDomainSnapshotCreateXML(job->domain, xml, flags);
-    return job->snapshot ? 0 : -1;
+    virDomainSnapshotPtr made =
+        virDomainSnapshotCreateXML(job->domain, xml, flags | VIR_DOMAIN_SNAPSHOT_CREATE_NO_METADATA);
+    return made ? virDomainSnapshotFree(made) : -1;
 }
 
 static int switch_layer(Job *job) {
@@ -187,45 +191,45 @@ static int switch_layer(Job *job) {
     XML_ADD(disk, "source", "file", job->text);
     return take_snapshot(job, description,
                          VIR_DOMAIN_SNAPSHOT_CREATE_DISK_ONLY | VIR_DOMAIN_SNAPSHOT_CREATE_REUSE_EXT |
-                             VIR_DOMAIN_SNAPSHOT_CREATE_ATOMIC | VIR_DOMAIN_SNAPSHOT_CREATE_NO_METADATA);
+                             VIR_DOMAIN_SNAPSHOT_CREATE_ATOMIC);
 }
 
 int virt_switch_layer(const char *box_id, const char *path, Error **error) {
     return perform((Job){"freeze the VM's disk", switch_layer, box_id, path}, error);
 }
 
-static xmlNode *describe_memory(const char *tag) {
-    xmlNode *description = xml_begin("domainsnapshot");
-    XML_TEXT(description, "name", tag);
-    XML_ADD(description, "memory", "snapshot", "internal");
-    return description;
-}
-
 static int save_memory(Job *job) {
-    return take_snapshot(job, describe_memory(job->text), VIR_DOMAIN_SNAPSHOT_CREATE_NO_METADATA);
+    xmlNode *description = xml_begin("domainsnapshot");
+    XML_TEXT(description, "name", MEMORY_TAG);
+    XML_ADD(description, "memory", "snapshot", "internal");
+    return take_snapshot(job, description, 0);
 }
 
-int virt_save_memory(const char *box_id, const char *tag, Error **error) {
-    return perform((Job){"save the VM's memory", save_memory, box_id, tag}, error);
+int virt_save_memory(const char *box_id, Error **error) {
+    return perform((Job){"save the VM's memory", save_memory, box_id}, error);
 }
 
-/* libvirt deletes only snapshots that it knows, so it is first told of this one. */
-static int drop_memory(Job *job) {
-    xmlDoc *live = live_xml(job->domain);
-    if (!live)
+/* The file holds no disk data, so committing it to the layer below only changes which of the two is written. */
+static int leave_memory(Job *job) {
+    AUTO_FREE char *top = live_attribute(job->domain, "string(/domain/devices/disk[1]/source/@file)");
+    if (!top || !str_ends(top, MEMORY_ENDING))
+        return top ? 0 : -1;
+    virDomainBlockJobInfo left_by_a_crash;
+    if (virDomainGetBlockJobInfo(job->domain, "vda", &left_by_a_crash, 0) == 0 &&
+        virDomainBlockCommit(job->domain, "vda", NULL, NULL, 0,
+                             VIR_DOMAIN_BLOCK_COMMIT_ACTIVE | VIR_DOMAIN_BLOCK_COMMIT_SHALLOW) < 0)
         return -1;
-    xmlNode *description = describe_memory(job->text);
-    XML_TEXT(description, "state", "paused");
-    XML_TEXT(description, "creationTime", "1");
-    xmlAddChild(description, xmlDocCopyNode(xmlDocGetRootElement(live), description->doc, 1));
-    xmlFreeDoc(live);
-    return take_snapshot(job, description, VIR_DOMAIN_SNAPSHOT_CREATE_REDEFINE) < 0
-               ? -1
-               : virDomainSnapshotDelete(job->snapshot, 0);
+    int64_t deadline = deadline_in(PIVOT_TIMEOUT_MS);
+    while (virDomainBlockJobAbort(job->domain, "vda", VIR_DOMAIN_BLOCK_JOB_ABORT_PIVOT) < 0) {
+        if (virGetLastErrorCode() != VIR_ERR_BLOCK_COPY_ACTIVE || !time_left(deadline))
+            return -1;
+        usleep(1000);
+    }
+    return 0;
 }
 
-int virt_drop_memory(const char *box_id, const char *tag, Error **error) {
-    return perform((Job){"free the VM's saved memory", drop_memory, box_id, tag}, error);
+int virt_leave_memory(const char *box_id, Error **error) {
+    return perform((Job){"return the VM to its disk", leave_memory, box_id}, error);
 }
 
 static char *version_text(unsigned long version) {

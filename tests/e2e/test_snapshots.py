@@ -1,0 +1,177 @@
+"""Suspend, snapshots, forks, templates and gc."""
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness import CACHE, Host, RpcError, wait_until
+
+# Counts its connections in memory alone.
+COUNTER = """perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:7000", Listen => 5) or die;
+    exit if fork; while ($c = $s->accept) { print $c ++$n, "\\n"; close $c }' >/dev/null 2>&1"""
+IDENTITY = "hostname; cat /etc/machine-id; sha1sum /run/agentbox/ssh/*; head -c 16 /dev/urandom | base64"
+
+
+def count(box):
+    return int(box.sh("cat </dev/tcp/127.0.0.1/7000"))
+
+
+def clock_error(box):
+    before, guest, after = time.time(), float(box.sh("date +%s.%N")), time.time()
+    return max(before - guest, guest - after, 0)
+
+
+def record(box):
+    return json.loads((box.host.state / "boxes" / box.status()["id"] / "box.json").read_text())
+
+
+def test_a_wrecked_box_is_restored_and_its_forks_diverge(project):
+    box = project(files={"file": "one\n"}, git=True)
+    box.sh(COUNTER)
+    assert [count(box), count(box)] == [1, 2]
+    assert box.json("snapshot", "save", "good")["memory"]
+    assert count(box) == 3
+    box.run("exec", "--root", "-c", "rm -rf --no-preserve-root / 2>/dev/null", check=False)
+    assert box.exec("ls", check=False).returncode != 0
+
+    box.write("file", "two\n")
+    assert box.json("snapshot", "restore", "good")["replaced"] == "before-restore-1"
+    assert count(box) == 3 and clock_error(box) < 2
+    assert box.sh("cat file") == "two\n"
+    box.run("pull")
+    assert (box.path / "file").read_text() == "two\n"
+
+    box.run("fork", "a")
+    box.run("fork", "b", "--snapshot", "good")
+    box.sibling("a").run("fork", "c")
+    forks = [box.sibling(name) for name in "abc"]
+    identities = [line for each in [box, *forks] for line in each.sh(IDENTITY).splitlines()]
+    assert len(set(identities)) == len(identities) == 4 * 5
+    assert len({each.status()["sshPort"] for each in [box, *forks]}) == 4
+
+    box.run("destroy", "--force")
+    for fork in forks:
+        fork.sh(f"echo {fork.name} >> file")
+    assert [count(fork) for fork in forks + forks[:1]] == [4, 3, 4, 5]
+    assert [fork.sh("cat file") for fork in forks] == ["two\na\n", "two\nb\n", "two\nc\n"]
+    forks[2].run("restart")
+    assert forks[2].sh("cat file") == "two\nc\n"
+
+
+def test_snapshots_of_files(project, backend):
+    box = project(backend)
+    box.sh("echo first > ~/file")
+    box.run("stop")
+    assert not box.json("snapshot", "save", "first")["memory"]
+    box.sh("echo second > ~/file")
+    box.run("snapshot", "restore", "first")
+    assert box.sh("cat ~/file") == "first\n"
+    box.run("snapshot", "restore", "before-restore-1")
+    assert box.sh("cat ~/file") == "second\n"
+    box.run("fork", "copy")
+    assert box.sibling("copy").sh("cat ~/file") == "second\n"
+
+    assert "already" in box.run("snapshot", "save", "first", check=1).stderr
+    assert "already" in box.run("fork", "copy", check=1).stderr
+    assert "no snapshot" in box.run("snapshot", "restore", "third", check=1).stderr
+    assert "no snapshot" in box.run("fork", "other", "--snapshot", "third", check=1).stderr
+    with pytest.raises(RpcError):
+        box.sibling("other").rpc("status")
+    for name in ["../x", "", ".hidden", "a b"]:
+        for verb in ["save", "restore", "rm"]:
+            assert "cannot name a snapshot" in box.run("snapshot", verb, name, check=2).stderr
+    box.run("snapshot", "rm", "first")
+    assert [each["name"] for each in box.json("snapshot", "list")["snapshots"]] == \
+        ["before-restore-1", "before-restore-2"]
+
+
+def test_suspend_costs_nothing_and_anything_wakes_it(project):
+    box = project(config="networking.ports = [ 7000 ];")
+    box.sh(COUNTER)
+    status = box.status()
+    box.sh("date -s '1 hour ago'", root=True)
+    box.run("suspend")
+    box.host.kill_daemon()
+    assert {"state": "suspended", "pid": None, "memoryBytes": 0}.items() <= box.status().items()
+    assert count(box) == 1 and clock_error(box) < 2
+
+    for port, answer in [(status["sshPort"], b"SSH-"), (status["ports"][0]["host"], b"2\n")]:
+        box.run("suspend")
+        with socket.create_connection(("127.0.0.1", port), 120) as connection:
+            assert connection.recv(100).startswith(answer)
+
+    box.run("suspend")
+    box.run("fork", "twin")
+    assert box.status()["state"] == "suspended" and count(box.sibling("twin")) == 3
+
+
+def test_memory_that_no_longer_loads_falls_back_to_the_disk(project):
+    box = project()
+    box.sh("echo written > ~/file")
+    box.run("suspend")
+    memory = box.host.state / "store" / record(box)["disk"]["memory"]
+    os.truncate(memory, memory.stat().st_size // 2)
+    done = box.run("exec", "-c", "cat ~/file")
+    assert done.stdout == "written\n" and "saved memory no longer loads" in done.stderr
+
+
+def test_only_an_idle_box_is_suspended(project):
+    box = project(config="vm.idleSuspendMinutes = 0.025;")
+
+    def stays_awake():
+        time.sleep(3.5)
+        return box.status()["state"] == "running" and box.status()["pid"] == pid
+
+    box.up()
+    with box.popen("exec", "-c", "echo; cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+        client.stdout.readline()
+        pid = box.status()["pid"]
+        assert stays_awake()
+        job = box.run("exec", "--detach", "--", "sleep", "600").stdout.strip()
+    assert stays_awake()
+    box.sh("yes >/dev/null 2>&1 & echo $! >/tmp/busy")
+    box.run("kill", job)
+    assert stays_awake()
+    box.sh("kill $(cat /tmp/busy)")
+    wait_until(lambda: box.status()["state"] == "suspended", 120)
+
+
+def test_freed_memory_returns_to_the_host(vm):
+    vm.sh("head -c 400M /dev/zero >/dev/shm/ballast")
+    full = vm.status()["memoryBytes"]
+    vm.sh("rm /dev/shm/ballast")
+    wait_until(lambda: vm.status()["memoryBytes"] < full - (150 << 20))
+
+
+def test_a_template_holds_nothing_of_the_box_that_made_it(vm, project):
+    box = project()
+    assert "Starting from saved memory" in box.run("up").stderr
+    assert not set(box.sh(IDENTITY).splitlines()[1:]) & set(vm.sh(IDENTITY).splitlines())
+    assert clock_error(box) < 2 and box.sh("ls") == ""
+    template = json.loads((box.host.state / "templates" / record(box)["disk"]["template"] / "template.json").read_text())
+    for name in [template["disk"]["memory"], template["disk"]["layers"][-1]]:
+        content = (box.host.state / "store" / name).read_bytes()
+        assert b"test@example.invalid" not in content and b"agentbox/ssh/host_key\",\"text" not in content
+
+
+def test_gc_frees_only_what_nothing_uses(vm, tmp_path):
+    cache = tmp_path / "cache"
+    if subprocess.run(["cp", "-al", f"{CACHE}/.", cache]).returncode:
+        pytest.skip("the test cache and the temporary folder are on different file systems")
+    with Host(cache=cache) as host:
+        box = host.project()
+        box.sh("echo kept > ~/file")
+        box.run("suspend")
+        moved = box.path.rename(box.path.with_name("moved"))
+        assert host.json("gc")["orphans"] == [{"name": "default", "project": str(box.path)}]
+        moved.rename(box.path)
+        assert box.sh("cat ~/file") == "kept\n"
+
+        shutil.rmtree(box.path)
+        host.run("-C", box.path, "destroy", "--force")
+        assert host.json("gc")["freedBytes"] > 100 << 20
+        assert not list((host.state / "store").iterdir()) and not list(Path(cache).rglob("root.qcow2"))
