@@ -118,7 +118,7 @@ static int deliver(Box *box, Furniture *furniture, const char *stamp, Error **er
         return -1;
     AUTO_FREE char *stamp_path = net_stamp_path(box);
     add_file(furniture, stamp_path, stamp, "0644");
-    AUTO_JSON Json *files = JSON_OBJECT("op", "files");
+    AUTO_JSON Json *files = JSON_OBJECT("op", "system.files");
     json_set(files, "files", json_object_get(furniture->files));
     return link_call(box->link, files, NULL, error);
 }
