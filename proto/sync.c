@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define BODY_FAILED UINT32_MAX
+#define MAX_BODY (UINT64_C(64) << 30)
 #define BUFFER (128 * KIB)
 
 /* Daemon and helper share a machine, so the header travels as it lies in memory. */
@@ -72,8 +73,9 @@ static ssize_t body_next(Reader *reader, const char **bytes) {
         errno = ESTALE;
         return length ? -1 : 0;
     }
-    if (length > TREE_CHUNK)
+    if (length > TREE_CHUNK || length > wire->body_left)
         return broken(wire, EPROTO);
+    wire->body_left -= length;
     *bytes = take(wire, length);
     return *bytes ? (ssize_t)length : -1;
 }
@@ -105,6 +107,7 @@ const char *sync_receive(Wire *wire, SyncHeader *header) {
     }
     buf_consume(&wire->path, wire->path.length);
     buf_add(&wire->path, bytes, header->path_length);
+    wire->body_left = header->type == SYNC_PUT ? header->size : MAX_BODY;
     wire->in_body = header->type == SYNC_PUT || header->type == SYNC_GIT || header->type == SYNC_DATA;
     return buf_text(&wire->path);
 }

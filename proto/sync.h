@@ -21,6 +21,7 @@ typedef enum SyncType {
     SYNC_TREE,    /* -> a SYNC_PUT for all at and below path, as "." and "./NAME", then SYNC_RESULT */
     SYNC_RESULT,  /* number is an errno or git's exit status; path may explain it */
     SYNC_DATA,
+    SYNC_REPOSITORY, /* among the changes: a folder that may hold a .git */
     SYNC_CHANGE,
 } SyncType;
 
@@ -52,6 +53,7 @@ typedef struct Wire {
     Buf input, output, path;
     size_t lent;
     bool in_body;
+    uint64_t body_left; /* the receiver may lower this, to hold the sender to a size */
 } Wire;
 
 #define AUTO_WIRE __attribute__((cleanup(wire_clear)))

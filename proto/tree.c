@@ -102,6 +102,20 @@ char *tree_join(const char *folder, const char *name) {
     return path;
 }
 
+char *tree_normalise(const char *path) {
+    AUTO_FREE char *copy = xstrdup(path);
+    AUTO_STRV Strv parts = {0};
+    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
+        if (streq(part, "..") && parts.count) {
+            parts.count--;
+            free(TAKE(parts.items[parts.count]));
+        } else if (*part && !streq(part, ".") && !streq(part, "..")) {
+            strv_add(&parts, part);
+        }
+    }
+    return strv_join(&parts, "/");
+}
+
 int tree_open(Tree *tree, const char *folder) {
     tree_close(tree);
     tree->root = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -227,18 +241,22 @@ int reader_to_buf(Reader *reader, size_t limit, Buf *content) {
     return (int)n;
 }
 
-int reader_to_fd(Reader *reader, int fd) {
+bool disk_running_out(int fd, size_t adding) {
     static _Thread_local size_t unchecked;
+    struct statvfs disk;
+    if ((unchecked += adding) < DISK_RESERVE / 4)
+        return false;
+    unchecked = 0;
+    return fstatvfs(fd, &disk) == 0 && disk.f_blocks * disk.f_frsize > 16 * DISK_RESERVE &&
+           disk.f_bavail * disk.f_frsize < DISK_RESERVE;
+}
+
+int reader_to_fd(Reader *reader, int fd) {
     const char *bytes;
     ssize_t n;
     while ((n = reader->next(reader, &bytes)) > 0) {
-        struct statvfs disk;
-        if ((unchecked += (size_t)n) > DISK_RESERVE / 4) {
-            unchecked = 0;
-            if (fstatvfs(fd, &disk) == 0 && disk.f_blocks * disk.f_frsize > 16 * DISK_RESERVE &&
-                disk.f_bavail * disk.f_frsize < DISK_RESERVE)
-                return fail(ENOSPC);
-        }
+        if (disk_running_out(fd, (size_t)n))
+            return fail(ENOSPC);
         if (fd_write_all(fd, bytes, (size_t)n) < 0)
             return -1;
     }

@@ -16,7 +16,8 @@ typedef struct FileState {
     uint64_t mark; /* of inode and mtime */
     int64_t ctime;
     uint64_t size;
-    uint32_t mode, spare;
+    uint32_t mode;
+    uint32_t unsure; /* set by whoever keeps a state that was racy when the file was read */
 } FileState;
 
 FileState file_state(const struct stat *status);
@@ -31,6 +32,8 @@ bool tree_path_valid(const char *path);
 bool tree_path_protected(const char *path);
 /* Either may be "". */
 char *tree_join(const char *folder, const char *name);
+/* An absolute path as one relative to /, with "." and ".." worked out from the text. */
+char *tree_normalise(const char *path);
 
 typedef struct Tree {
     int root;
@@ -79,6 +82,8 @@ FileReader file_reader_range(int fd, uint64_t offset, uint64_t size);
 void file_reader_close(FileReader *file);
 /* More than limit bytes is EFBIG. */
 int reader_to_buf(Reader *reader, size_t limit, Buf *content);
+/* Call before each write of what a guest sent: true when the disk is nearly full. */
+bool disk_running_out(int fd, size_t adding);
 /* Stops with ENOSPC short of filling the disk. */
 int reader_to_fd(Reader *reader, int fd);
 

@@ -30,29 +30,16 @@ static int conclude(Wire *wire, SyncHeader *answer, char **path, Error **error) 
     return 0;
 }
 
-/* A path in the box as the helper takes it: relative to /, with "." and ".." worked out. */
-static char *from_root(const char *path) {
-    AUTO_FREE char *copy = xstrdup(path);
-    AUTO_STRV Strv parts = {0};
-    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
-        if (streq(part, "..") && parts.count)
-            free(TAKE(parts.items[parts.count - 1])), parts.count--;
-        else if (*part && !streq(part, ".") && !streq(part, ".."))
-            strv_add(&parts, part);
-    }
-    return strv_join(&parts, "/");
-}
-
 /* The name that a source keeps inside a folder; "" for FOLDER/., whose content goes there. */
 static char *kept_name(const char *source) {
-    AUTO_FREE char *plain = from_root(source);
+    AUTO_FREE char *plain = tree_normalise(source);
     return xstrdup(str_ends(source, "/.") ? "" : path_name(plain));
 }
 
 static int upload_work(void *argument, Error **error) {
     Job *job = argument;
     Transfer *transfer = job->transfer;
-    AUTO_FREE char *named = from_root(transfer->box);
+    AUTO_FREE char *named = tree_normalise(transfer->box);
     AUTO_FREE char *name = kept_name(transfer->host);
     SyncHeader answer = {0};
     if (transfer->into) {
@@ -150,7 +137,7 @@ static int run(Box *box, Transfer *transfer, int (*work)(void *, Error **), Erro
     if (strlen(transfer->box) > TREE_MAX_PATH)
         return error_kind(error, "limit", "a path in the box may have at most %d bytes", TREE_MAX_PATH);
     AUTO_JSON Json *request = exec_request(box, transfer->root);
-    json_set_str(request, "op", "files");
+    json_set_str(request, "op", "transfer");
     AUTO_REMOTE Remote *remote = link_open(box->link, request, error);
     AUTO_CLOSE int fd = remote ? remote_socket(remote, error) : -1;
     if (fd < 0)

@@ -125,7 +125,7 @@ void serve_batches(Server *server) {
 }
 
 /* For `cp` and its like: paths start at / and mean what they mean to any program in the box. */
-static int files_run(UNUSED Json *request, UNUSED Json *result, Error **error) {
+static int transfer_run(UNUSED Json *request, UNUSED Json *result, Error **error) {
     Server server = {.wire = wire_new(STDIN_FILENO, STDOUT_FILENO, -1), .tree = TREE_INIT, .root = "/"};
     server.tree.follows = true;
     if (tree_open(&server.tree, server.root) < 0)
@@ -134,4 +134,4 @@ static int files_run(UNUSED Json *request, UNUSED Json *result, Error **error) {
     return 0;
 }
 
-GUEST_OP(files_op) = {.name = "files", .run = files_run};
+GUEST_OP(transfer_op) = {.name = "transfer", .run = transfer_run};

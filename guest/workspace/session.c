@@ -38,6 +38,7 @@ static void on_repository(void *context, const char *folder, Buf *rules) {
     AUTO_FREE char *path = strf("%s/%s/.git/info/exclude", session->server.root, folder);
     buf_printf(rules, "%s\n", outer && !*folder ? outer : "");
     file_read(path, MIB, rules, NULL);
+    sync_send(&session->server.wire, (SyncHeader){.type = SYNC_REPOSITORY}, folder);
 }
 
 static int make_root(const char *path, const Account *account, bool *made) {

@@ -1,0 +1,224 @@
+/* Box to host: the only place where a box's word changes the project. */
+#include "daemon/workspace/workspace.h"
+
+#include "daemon/workspace/repo.h"
+#include "proto/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { FEW_FILES = 16 };
+
+static const FileState none;
+
+/* Whether the box may change this path at all; if not, the request says why. */
+static bool admit(Workspace *workspace, Request *request, const Item *item) {
+    const Entry *entry = item->entry;
+    bool barred = tree_path_protected(entry->key.path) || repos_guard(workspace, entry->key.path);
+    /* An ignored file would be a change that `git status` does not show. */
+    if (!barred &&
+        (entry->host.mode || !item->box.mode || scanner_admits(workspace->scanner, entry->key.path)))
+        return true;
+    if (!version_hollow(&item->box) || !version_hollow(&entry->record.base))
+        strv_add(barred ? &request->refused : &request->ignored, entry->key.path);
+    return false;
+}
+
+static void decide(Workspace *workspace, Request *request, Item *item) {
+    const Entry *entry = item->entry;
+    Keep keep = entry->host.size <= STORE_MAX_CONTENT ? KEEP_SCRATCH : KEEP_HASH;
+    if (host_read(workspace, item, keep) < 0) {
+        item->failure = errno;
+        return;
+    }
+    item->outcome =
+        merge_versions(&workspace->store, &entry->record.base, &item->box, &item->host, &item->merged);
+    /* The project's folder need not hold the files of a clone. */
+    bool absent = workspace->setup.cloned && !item->host.mode;
+    if (item->outcome == OUTCOME_CONFLICT && (request->force || absent))
+        item->outcome = OUTCOME_TAKE;
+    if (request->force && request->paths.count && item->outcome == OUTCOME_MERGED)
+        item->outcome = OUTCOME_TAKE;
+    /* The box has deleted a file that the host ignores by now, and so keeps. */
+    if (!item->box.mode && !entry->host.mode && !workspace->setup.cloned)
+        item->outcome = OUTCOME_ARRIVED;
+}
+
+/* Makes way for a forced file by removing what the box was given of the folder, and nothing that it never
+ * saw. */
+static void empty_folder(Workspace *workspace, const char *folder) {
+    AUTO_ITEMS Items inside = {0};
+    for (Entry *entry = NULL; (entry = map_next(&workspace->store.entries, entry));)
+        if (entry->host.mode && path_below(entry->key.path, folder) && !streq(entry->key.path, folder) &&
+            !tree_path_protected(entry->key.path) && !repos_guard(workspace, entry->key.path))
+            items_add(&inside, entry);
+    items_sort(&inside);
+    FileState result;
+    for (size_t i = inside.count; i-- > 0;)
+        tree_apply(&workspace->tree, inside.items[i].entry->key.path, &(TreeChange){0}, &result);
+}
+
+static bool is_sensitive(Workspace *workspace, const char *path, const Version *version) {
+    AUTO_BUF Buf target = {0};
+    if (S_ISLNK(version->mode) && store_load(&workspace->store, version, &target) == 0 &&
+        link_leaves_tree(path, buf_text(&target)))
+        return true;
+    return !version_hollow(version) && (path_is_sensitive(path) || repos_run(workspace, path));
+}
+
+static void write_item(Workspace *workspace, Request *request, Item *item, Strv *written) {
+    const char *path = item->entry->key.path;
+    if (item->failure || (item->outcome != OUTCOME_TAKE && item->outcome != OUTCOME_MERGED))
+        return;
+    const Version *version = item->outcome == OUTCOME_MERGED ? &item->merged : &item->box;
+    if (request->force && S_ISDIR(item->host.mode) && !version_hollow(version))
+        empty_folder(workspace, path);
+    AUTO_READER FileReader file = {0};
+    TreeChange change = {.mode = version->mode, .size = version->size, .content = &file.reader};
+    change.expected = &item->host_state;
+    /* The box cannot open a file to other users of the host. */
+    if (!S_ISLNK(change.mode))
+        change.mode &= ~022U | (S_ISREG(item->host.mode) ? item->host.mode : 0);
+    FileState result;
+    if (store_read(&workspace->store, version, &file) < 0 ||
+        tree_apply(&workspace->tree, path, &change, &result) < 0) {
+        if (errno == ENOTEMPTY && !version->mode)
+            item->outcome = OUTCOME_ARRIVED;
+        else if (errno == ESTALE || errno == ENOTDIR || (errno == ENOTEMPTY && !request->force))
+            item->outcome = OUTCOME_CONFLICT;
+        else
+            item->failure = errno;
+        return;
+    }
+    if (item->outcome == OUTCOME_MERGED)
+        strv_add(&request->merged, path);
+    else
+        request_note(request, path, &item->host, version);
+    if (is_sensitive(workspace, path, version))
+        strv_add(&request->sensitive, path);
+    strv_add(written, path);
+    item->host = *version;
+    item->host.mode = change.mode;
+    item->host_state = result;
+}
+
+/* Were the record to outlive the files in a power cut, the next push would take the box's work back. */
+static int flush_written(Workspace *workspace, const Strv *written, Error **error) {
+    for (size_t i = 0; i < written->count && !workspace->setup.throwaway; i++) {
+        AUTO_FREE char *parent = path_parent(written->items[i]);
+        AUTO_CLOSE int folder = tree_folder(&workspace->tree, parent, O_RDONLY);
+        AUTO_READER FileReader file = {0};
+        if (folder < 0)
+            continue;
+        if (written->count > FEW_FILES)
+            return syncfs(folder) < 0 ? error_errno(error, "cannot flush the pulled files to disk") : 0;
+        if (file_reader_open(&file, folder, path_name(written->items[i]), false) == 0 &&
+            S_ISREG(file.state.mode) && fsync(file.fd) < 0)
+            return error_errno(error, "cannot flush %s to disk", written->items[i]);
+        fsync(folder);
+    }
+    return 0;
+}
+
+static int settle_item(Workspace *workspace, Request *request, Item *item, Error **error) {
+    const char *path = item->entry->key.path;
+    AUTO_READER FileReader file = {0};
+    Version base = item->box;
+    errno = item->failure;
+    if (item->failure) {
+        strv_take(&request->failures, strf("cannot pull %s: %m", path));
+    } else if (item->outcome == OUTCOME_CONFLICT) {
+        request_conflict(workspace, request, path);
+    } else if (store_read(&workspace->store, &item->box, &file) < 0 ||
+               store_keep(&workspace->store, KEEP_BASE, &file.reader, &item->box_state, &base) < 0) {
+        return error_errno(error, "cannot record %s as pulled", path);
+    } else {
+        base.mode = item->box.mode;
+        entry_settle(workspace, item->entry, &base,
+                     version_equal(&item->host, &base) ? &item->host_state : &none, &item->box_state);
+    }
+    return 0;
+}
+
+static int pull_files(Workspace *workspace, Request *request, bool *rules_changed, Error **error) {
+    AUTO_ITEMS Items changes = {0};
+    AUTO_ITEMS Items items = {0};
+    AUTO_STRV Strv written = {0};
+    if (peer_changes(workspace, request, KEEP_SCRATCH, &changes, error) < 0 ||
+        host_refresh(workspace, false, error) < 0)
+        return -1;
+    ITEMS_FOREACH(item, &changes)
+    if (admit(workspace, request, item))
+        decide(workspace, request, memcpy(items_add(&items, NULL), item, sizeof(*item)));
+    for (size_t i = items.count; i-- > 0;)
+        if (!items.items[i].box.mode)
+            write_item(workspace, request, &items.items[i], &written);
+    ITEMS_FOREACH(item, &items)
+    if (item->box.mode)
+        write_item(workspace, request, item, &written);
+    if (flush_written(workspace, &written, error) < 0)
+        return -1;
+    ITEMS_FOREACH(item, &items)
+    if (settle_item(workspace, request, item, error) < 0)
+        return -1;
+    for (size_t i = 0; i < written.count; i++)
+        *rules_changed |= streq(path_name(written.items[i]), ".gitignore");
+    return 0;
+}
+
+/* A box can ask for an ignored file, such as .env, by editing .gitignore. */
+static int warn_of_unignored(Workspace *workspace, Error **error) {
+    __attribute__((cleanup(map_clear))) PathMap before = {0};
+    LIST_FOREACH (node, &workspace->host_differs)
+        map_ensure(&before, CONTAINER(node, Entry, host_differs)->key.path, sizeof(PathKey));
+    if (host_refresh(workspace, false, error) < 0)
+        return -1;
+    AUTO_STRV Strv exposed = {0};
+    LIST_FOREACH (node, &workspace->host_differs) {
+        const Entry *entry = CONTAINER(node, Entry, host_differs);
+        if (!entry->record.base.mode && !S_ISDIR(entry->host.mode) && !map_find(&before, entry->key.path))
+            strv_add(&exposed, entry->key.path);
+    }
+    AUTO_FREE char *names = paths_summary(&exposed);
+    if (exposed.count && !workspace->setup.cloned)
+        workspace_notice(
+            workspace,
+            "The pulled .gitignore no longer keeps %s out of the box; check it before the next command.",
+            names);
+    return 0;
+}
+
+int workspace_pull(Workspace *workspace, Request *request, Error **error) {
+    bool rules_changed = false;
+    if (pull_files(workspace, request, &rules_changed, error) < 0 ||
+        (rules_changed && warn_of_unignored(workspace, error) < 0))
+        return -1;
+    if (rules_changed && request->ignored.count) {
+        request_forget_problems(request);
+        if (pull_files(workspace, request, &rules_changed, error) < 0)
+            return -1;
+    }
+    /* The files' record must not depend on how the refs fare. */
+    if (store_commit(&workspace->store, error) < 0)
+        return -1;
+    return request_covers(request, "") ? repos_pull(workspace, request, error) : 0;
+}
+
+int workspace_unsaved(Workspace *workspace, Request *request, Error **error) {
+    AUTO_ITEMS Items items = {0};
+    __attribute__((cleanup(map_clear))) PathMap uncommitted = {0};
+    request->thorough = true;
+    if (peer_changes(workspace, request, KEEP_HASH, &items, error) < 0 ||
+        repos_unsaved(workspace, request, error) < 0)
+        return -1;
+    /* In a clone, what is committed is as safe as its commit. */
+    bool by_git = workspace->setup.cloned && items.count && repo_uncommitted(workspace, &uncommitted) == 0;
+    tree_forget(&workspace->tree);
+    ITEMS_FOREACH(item, &items) {
+        bool on_host = host_read(workspace, item, KEEP_HASH) == 0 && version_equal(&item->host, &item->box);
+        if (!on_host && !(by_git && !repo_lists(&uncommitted, item->entry->key.path)))
+            request_note(request, item->entry->key.path, &item->entry->record.base, &item->box);
+    }
+    return 0;
+}

@@ -1,0 +1,157 @@
+/* The box's copy of the project, kept in step with the host by three-way merges.
+ *
+ * For each path the store has a base, and the two scanners say which sides may differ from it. A push carries
+ * the host's change into the box and makes the host's version the base; a pull does the reverse. Whatever the
+ * other side changed is thus still a difference from the base afterwards, and is carried the other way in its
+ * turn.
+ *
+ * All that is declared here blocks, and runs on one worker at a time; session.c sees to that. After a failure
+ * the Workspace is dropped, and the next call starts again from the store. */
+#pragma once
+
+#include "daemon/workspace/store.h"
+#include "proto/sync.h"
+#include "proto/tree-scan.h"
+
+typedef struct Repo Repo;
+
+typedef struct Setup {
+    char *folder; /* on the host */
+    char *root;   /* in the box */
+    char *store, *box_name;
+    char *excluded, *included; /* patterns */
+    bool live;                 /* watch the host */
+    bool throwaway;
+    bool cloned;      /* the box's files came from a clone, and not from the project's folder */
+    bool without_git; /* the patterns exclude .git */
+} Setup;
+
+typedef struct Workspace {
+    Setup setup;
+    Store store;
+    Strv notices; /* for the user */
+
+    Tree tree;
+    Scanner *scanner;
+    bool scanned;
+    int events;
+    char *root_rules; /* the ignore rules from outside the tree */
+    PathMap repos;    /* of Repo, by folder */
+    List watches;
+    bool repos_stirred;
+    List host_differs;
+
+    Wire wire;
+    unsigned asked; /* the flags of the batch under way */
+    PathMap box_repos;
+    size_t box_bytes; /* of memory that the box's paths take */
+    List box_differs;
+    char *box_trouble; /* why the box's changes may be incomplete */
+    bool box_blind;
+    bool has_news; /* a scan on another errand saw changes that the user has not heard of */
+    bool spent;    /* it must be opened again before the next use */
+    bool owes_push;
+} Workspace;
+
+/* One path on its way through a push or a pull. */
+typedef struct Item {
+    Entry *entry;
+    Version host, box, merged;
+    FileState host_state, box_state;
+    int outcome;
+    int failure; /* an errno */
+    bool fetched, sent;
+} Item;
+
+typedef struct Items {
+    Item *items;
+    size_t count;
+} Items;
+
+#define AUTO_ITEMS __attribute__((cleanup(items_clear)))
+#define ITEMS_FOREACH(item, list)                                                                            \
+    for (Item *item = (list)->items; item && item < (list)->items + (list)->count; item++)
+
+/* What a push, pull or diff was asked to do, and what came of it. */
+typedef struct Request {
+    Strv paths; /* relative to the root, which is ""; none means all */
+    bool force;
+    bool thorough; /* trust no events */
+    Strv added, modified, deleted, merged;
+    Strv conflicts, failures; /* paths; sentences */
+    Strv refused, ignored, sensitive, refs;
+    int patch; /* a descriptor */
+} Request;
+
+#define AUTO_REQUEST __attribute__((cleanup(request_clear)))
+
+/* workspace.c */
+int workspace_open(Workspace *workspace, Error **error);
+void workspace_free(Workspace *workspace);
+void setup_clear(Setup *setup);
+void workspace_notice(Workspace *workspace, const char *format, ...) PRINTF(2, 3);
+/* Brings the host's states up to date. */
+int host_refresh(Workspace *workspace, bool thorough, Error **error);
+/* Whether a push is sure to have nothing to do. Two system calls, so the loop may ask. */
+bool host_quiet(const Workspace *workspace);
+/* Sets item->host and host_state from the file as it is now. Fails with errno. */
+int host_read(Workspace *workspace, Item *item, Keep keep);
+/* Puts the entry on the lists of the sides that may differ from its base, and takes it off the others. */
+void entry_classify(Workspace *workspace, Entry *entry);
+void entry_settle(Workspace *workspace, Entry *entry, const Version *base, const FileState *host,
+                  const FileState *box);
+bool request_covers(const Request *request, const char *path);
+/* Counts path as added, modified or deleted. */
+void request_note(Request *request, const char *path, const Version *before, const Version *after);
+/* Names the path, or the file or symlink that stands where one of its folders should. */
+void request_conflict(Workspace *workspace, Request *request, const char *path);
+/* "a, b, c and 4 more", sorted. */
+char *paths_summary(Strv *paths);
+/* Appends all that it has counted as changed. */
+void request_changed(const Request *request, Strv *changed);
+/* Before another attempt, which will find them again. */
+void request_forget_problems(Request *request);
+void request_clear(Request *request);
+Item *items_add(Items *items, Entry *entry);
+/* By path, and without repeats. */
+void items_sort(Items *items);
+void items_clear(Items *items);
+
+/* peer.c: batches for the helper. Send requests on the wire, call peer_ask(), take the answers, call
+ * peer_finish(). */
+int peer_greet(Workspace *workspace, Error **error);
+void peer_ask(Workspace *workspace, unsigned flags);
+const char *peer_answer(Workspace *workspace, SyncType type, SyncHeader *header, Error **error);
+int peer_finish(Workspace *workspace, Error **error);
+/* Brings the box's states up to date. */
+int peer_scan(Workspace *workspace, bool thorough, Error **error);
+/* Sets each item's box and box_state, or its failure. */
+int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error);
+/* The covered paths that the box has really changed, with their content. */
+int peer_changes(Workspace *workspace, Request *request, Keep keep, Items *items, Error **error);
+/* The files that the box has changed since the last call. */
+int peer_news(Workspace *workspace, Request *request, Error **error);
+
+/* merge.c */
+typedef enum Outcome {
+    OUTCOME_UNCHANGED, /* the source holds the base */
+    OUTCOME_ARRIVED,   /* the target needs nothing */
+    OUTCOME_TAKE,
+    OUTCOME_MERGED,
+    OUTCOME_CONFLICT,
+} Outcome;
+
+/* How to carry the change from base to source into target. */
+Outcome merge_versions(Store *store, const Version *base, const Version *source, const Version *target,
+                       Version *merged);
+
+/* push.c, pull.c, patch.c: conflicts, and failures of single files, go into the request. */
+int workspace_push(Workspace *workspace, Request *request, Error **error);
+int workspace_pull(Workspace *workspace, Request *request, Error **error);
+int workspace_diff(Workspace *workspace, Request *request, Error **error);
+/* Lists the edits and refs that exist only in the box. */
+int workspace_unsaved(Workspace *workspace, Request *request, Error **error);
+
+/* sensitive.c: whether programs on the host run or obey this file without being asked. */
+bool path_is_sensitive(const char *path);
+bool link_leaves_tree(const char *path, const char *target);
