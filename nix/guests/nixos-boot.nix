@@ -102,6 +102,7 @@ in
           OOMPolicy = "continue";
           TasksMax = "infinity";
           LimitNOFILE = 524288;
+          StandardOutput = "journal+console";
         };
       };
     };

@@ -7,6 +7,7 @@ let
 
   bool = { kind = "bool"; };
   int = min: max: { kind = "int"; inherit min max; };
+  number = min: max: { kind = "number"; inherit min max; };
   text = { kind = "str"; pattern = ".*"; name = "string"; };
   matching = name: pattern: { kind = "str"; inherit name pattern; };
   script = { kind = "lines"; };
@@ -44,7 +45,7 @@ builtins.mapAttrs agentOptions agents // {
     memorySize = fitted (int 128 16777216) "8192" "Memory, in MiB.";
     diskSize = fitted (int 256 67108864) "50000" "Disk size, in MiB. Only what is written takes space.";
     accel = option (enum [ "auto" "kvm" "tcg" ]) "auto" "`auto` takes KVM where it works, else emulation.";
-    idleSuspendMinutes = option (int 0 525600) 15 "Suspends an idle box after this long; 0 for never.";
+    idleSuspendMinutes = option (number 0 525600) 15 "Suspends an idle box after this long; 0 for never.";
   };
 
   debian.release = derived (nullOr (enum [ "bookworm" "trixie" ]))

@@ -9,6 +9,7 @@ rec {
   describe = type: {
     bool = "boolean";
     int = "integer from ${toString type.min} to ${toString type.max}";
+    number = "number from ${toString type.min} to ${toString type.max}";
     str = type.name;
     lines = "shell text";
     package = "package";
@@ -23,6 +24,7 @@ rec {
   accepts = type: value: {
     bool = builtins.isBool value;
     int = builtins.isInt value && value >= type.min && value <= type.max;
+    number = (builtins.isInt value || builtins.isFloat value) && value >= type.min && value <= type.max;
     str = isString value && match type.pattern value != null;
     lines = isString value;
     package = util.isDerivation value || isString value && match "[A-Za-z0-9_][A-Za-z0-9_.+:=~-]*" value != null;

@@ -3,7 +3,7 @@ import pytest
 from nixcli import REPO, SYSTEM, Evaluator, flake_outputs, nixpkgs
 
 EVERYTHING = """{ pkgs, ... }: { agentbox = {
-  vm = { hostname = "box"; cores = 2; };
+  vm = { hostname = "box"; cores = 2; idleSuspendMinutes = 0.5; };
   user = { name = "ada"; shell = pkgs.zsh; extraGroups = [ "wheel" "audio" ]; };
   networking = { ports = [ 3000 ]; ssh.permitRootLogin = "prohibit-password"; };
   packages.extra = [ pkgs.go "python3Packages.pip" ];
