@@ -93,9 +93,11 @@ static int lock_work(void *argument, Error **error) {
 static int take_lock(void) {
     AUTO_ERROR Error *error = NULL;
     int status = task_offload(lock_work, &watch, &error);
-    if (error)
-        daemon_log(LOG_INFO, NULL, "logind will not delay a shutdown for the boxes: %s", error->message);
-    return status;
+    if (!error)
+        return status;
+    /* Without polkit it refuses all but root. The announcement is still a head start. */
+    daemon_log(LOG_INFO, NULL, "logind will not delay a shutdown for the boxes: %s", error->message);
+    return 0;
 }
 
 static void watch_task(UNUSED void *unused) {
