@@ -18,5 +18,7 @@ enum { SANDBOX_SPARE_ID = 65530 };
 
 /* `--stage` shows item N of its list as SANDBOX_STAGE/N, in a mount namespace of its own. */
 #define SANDBOX_STAGE "/tmp"
+/* The box sees the host's /etc below this; its own /etc is mostly links to there. */
+#define SANDBOX_HOST "/run/host"
 /* The helper's last words on stderr, once it is confined. */
 #define SANDBOX_READY "agentbox-guest: ready\n"

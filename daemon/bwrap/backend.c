@@ -124,7 +124,9 @@ static int plan_work(void *argument, Error **error) {
              "--tmpfs", HELPER_FOLDER);
     layout_add_system(layout, uses_store ? json_str(plan->manifest, "sandbox.store") : NULL);
     layout_bind(layout, plan->home, layout->home, ACCESS_OWN);
-    if (!path_below(workspace, layout->home))
+    if (json_flag(plan->manifest, "sandbox.projectInMemory"))
+        strv_add(&layout->options, "--tmpfs", workspace);
+    else if (!path_below(workspace, layout->home))
         layout_bind(layout, plan->workspace, workspace, ACCESS_OWN);
     layout_add_programs(layout, plan->path);
     layout_add_etc(layout, plan->manifest);

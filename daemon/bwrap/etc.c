@@ -1,5 +1,4 @@
-/* The box's /etc is a few files of its own, and links to the rest of the host's. Mounting ours over the
- * host's would not last: the kernel drops such a mount when the host replaces the file. */
+/* The files of the box's own in /etc. The helper adds links to the rest of the host's. */
 #include "daemon/bwrap/layout.h"
 
 #include "guest/net/net.h"
@@ -7,40 +6,12 @@
 #include "proto/sandbox.h"
 #include "proto/text.h"
 
-#include <limits.h>
 #include <unistd.h>
 
 #define DEV_SHELL "/etc/agentbox-dev-shell"
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
 
 enum { NOBODY = 65534 };
-
-static void link_host_files(Layout *layout) {
-    /* Ours, and those that would bring the host's environment in. */
-    static const char *const left_out[] = {"passwd",        "group",       "hosts",   "hostname",
-                                           "nsswitch.conf", "resolv.conf", "profile", "profile.d",
-                                           "environment",   "machine-id"};
-    AUTO_STRV Strv skipped = {0};
-    AUTO_STRV Strv names = {0};
-    for (size_t i = 0; i < COUNT(left_out); i++)
-        strv_add(&skipped, left_out[i]);
-    AUTO_FREE char *target = xalloc(PATH_MAX + 1);
-    dir_list("/etc", &names, NULL);
-    for (size_t i = 0; i < names.count; i++) {
-        if (strv_has(&skipped, names.items[i]))
-            continue;
-        AUTO_FREE char *path = strf("/etc/%s", names.items[i]);
-        ssize_t length = readlink(path, target, PATH_MAX);
-        AUTO_FREE char *to = length < 0 ? strf(HOST_VIEW "%s", path) : xstrndup(target, (size_t)length);
-        strv_add(&layout->options, "--symlink", to, path);
-    }
-    /* For relative links that climb out of /etc. */
-    static const char *const neighbours[] = {"/usr", "/lib", "/opt", "/nix"};
-    for (size_t i = 0; i < COUNT(neighbours); i++) {
-        AUTO_FREE char *path = strf(HOST_VIEW "%s", neighbours[i]);
-        strv_add(&layout->options, "--symlink", neighbours[i], path);
-    }
-}
 
 /* Bash, whatever the user's shell is: a dev shell is a bash script, and not every shell reads /etc/profile.
  */
@@ -134,7 +105,6 @@ static void add_profile(Layout *layout, Json *manifest) {
 
 void layout_add_etc(Layout *layout, Json *manifest) {
     strv_add(&layout->options, "--perms", "0755", "--dir", "/etc");
-    link_host_files(layout);
     add_accounts(layout, json_str(manifest, "settings.user.name"));
     add_hostname(layout, json_str(manifest, "settings.vm.hostname"));
     add_profile(layout, manifest);

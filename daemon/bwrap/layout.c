@@ -114,7 +114,7 @@ bool layout_shows(const Layout *layout, const char *path) {
 }
 
 bool layout_is_private(const Layout *layout, const char *path) {
-    static const char *const made_anew[] = {"/proc", "/dev", "/sys", "/run/agentbox", HOST_VIEW};
+    static const char *const made_anew[] = {"/proc", "/dev", "/sys", "/run/agentbox", SANDBOX_HOST};
     for (size_t i = 0; i < COUNT(made_anew); i++)
         if (path_below(path, made_anew[i]) || path_below(made_anew[i], path))
             return true;
@@ -190,7 +190,7 @@ static void cover_private(Layout *layout) {
         struct stat status;
         if (!layout_shows(layout, parent) || stat(path, &status) < 0)
             continue;
-        AUTO_FREE char *dest = strf("%s%s", path_below(path, "/etc") ? HOST_VIEW : "", path);
+        AUTO_FREE char *dest = strf("%s%s", path_below(path, "/etc") ? SANDBOX_HOST : "", path);
         if (S_ISDIR(status.st_mode))
             strv_add(&layout->options, "--tmpfs", dest);
         else
@@ -214,7 +214,7 @@ void layout_add_system(Layout *layout, const char *store) {
         layout_bind(layout, store, "/nix/store", ACCESS_READ);
         strv_add(&layout->system, "/nix/store");
     }
-    strv_add(&layout->options, "--ro-bind", "/etc", HOST_VIEW "/etc");
+    strv_add(&layout->options, "--ro-bind", "/etc", SANDBOX_HOST "/etc");
     strv_add(&layout->system, "/etc");
     cover_private(layout);
     /* NixOS reaches its programs and its graphics drivers through these. */

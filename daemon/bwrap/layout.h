@@ -3,9 +3,6 @@
 
 #include "proto/json.h"
 
-/* Where the box sees the host's /etc; its own /etc is made of links to there. */
-#define HOST_VIEW "/run/host"
-
 typedef enum Access {
     ACCESS_READ,    /* read-only, with the host's permissions */
     ACCESS_OWN,     /* the box's own storage */

@@ -19,7 +19,7 @@ static const struct {
     {"pyvenv.cfg", "bin lib lib64 pyvenv.cfg"},
     {"conda-meta", "bin condabin lib libexec include share ssl"},
     {"Cellar", "bin sbin lib include share opt Cellar"},
-    {"shims", "bin shims lib libexec plugins versions version installs"}, /* pyenv, rbenv, asdf, mise */
+    {"shims", "."}, /* pyenv, rbenv, asdf, mise */
     {"bin/python3", "bin lib include"},
     {"lib/node_modules", "bin lib/node_modules include/node"},
     {"pkg/tool", "bin pkg lib src go.env VERSION"},  /* Go */

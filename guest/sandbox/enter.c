@@ -6,7 +6,10 @@
 #include "guest/net/net.h"
 #include "proto/file.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -30,6 +33,33 @@ int sandbox_map_ids(const char *pid, const unsigned inside[2], unsigned outside,
     if (write_setting(pid, "setgroups", "deny", error) < 0 || write_setting(pid, "uid_map", users, error) < 0)
         return -1;
     return write_setting(pid, "gid_map", groups, error);
+}
+
+/* Links, and not our files mounted over the host's: the kernel drops such a mount when the host replaces the
+ * file. A name that is taken keeps the box's own file. */
+static int link_host_files(Error **error) {
+    DIR *host = opendir(SANDBOX_HOST "/etc");
+    if (!host)
+        return error_errno(error, "cannot list the host's /etc");
+    AUTO_CLOSE int own = open("/etc", O_PATH | O_CLOEXEC);
+    AUTO_FREE char *text = xalloc(PATH_MAX + 1);
+    for (const struct dirent *entry; (entry = readdir(host));) {
+        const char *name = entry->d_name;
+        /* These would bring in the host's environment and its identity. */
+        if (streq(name, "profile.d") || streq(name, "environment") || streq(name, "machine-id"))
+            continue;
+        ssize_t length = entry->d_type == DT_LNK ? readlinkat(dirfd(host), name, text, PATH_MAX) : -1;
+        AUTO_FREE char *target =
+            length < 0 ? strf(SANDBOX_HOST "/etc/%s", name) : xstrndup(text, (size_t)length);
+        if (symlinkat(target, own, name) < 0 && errno != EEXIST)
+            error_errno(error, "cannot make /etc/%s in the box", name);
+    }
+    closedir(host);
+    /* For relative links that climb out of the host's /etc. */
+    if (symlink("/usr", SANDBOX_HOST "/usr") < 0 || symlink("/lib", SANDBOX_HOST "/lib") < 0 ||
+        symlink("/opt", SANDBOX_HOST "/opt") < 0 || symlink("/nix", SANDBOX_HOST "/nix") < 0)
+        return error_errno(error, "cannot make the links in " SANDBOX_HOST);
+    return *error ? -1 : 0;
 }
 
 static int become_user(Error **error) {
@@ -68,7 +98,7 @@ int sandbox_enter(Error **error) {
     if (fcntl(SANDBOX_FD_LOCK, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
         return error_errno(error, "the box is already running");
     fcntl(SANDBOX_FD_LOCK, F_SETFD, FD_CLOEXEC);
-    if (net_prepare(error) < 0)
+    if (link_host_files(error) < 0 || net_prepare(error) < 0)
         return -1;
     /* The network is the box's own, and there is no sudo to start a server on port 80 with. */
     write_setting("sys", "net/ipv4/ip_unprivileged_port_start", "0", NULL);

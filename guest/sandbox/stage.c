@@ -100,6 +100,7 @@ int sandbox_stage(char **argv, Error **error) {
     if (unshare(CLONE_NEWNS) < 0 || syscall(SYS_mount, NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
         return error_errno(error, "cannot create a mount namespace");
     /* All are opened first, since the stage covers some of them. */
+    AUTO_CLOSE int program = open(argv[0], O_PATH | O_CLOEXEC);
     AUTO_FREE Source *sources = xalloc((json_count(list) + 1) * sizeof(Source));
     JSON_FOREACH (item, list)
         if (source_open(&sources[item_index], json_str(item, "path"), json_str(item, "kind"), error) < 0)
@@ -113,6 +114,6 @@ int sandbox_stage(char **argv, Error **error) {
     }
     if (setgroups(0, NULL) < 0 || setgid(SANDBOX_SPARE_ID) < 0 || setuid(SANDBOX_SPARE_ID) < 0)
         return error_errno(error, "cannot change from root to uid %d for the box", SANDBOX_SPARE_ID);
-    execv(argv[0], argv);
+    fexecve(program, argv, environ);
     return error_errno(error, "cannot run %s as uid %d", argv[0], SANDBOX_SPARE_ID);
 }
