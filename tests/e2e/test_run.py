@@ -1,0 +1,169 @@
+"""Throw-away boxes: `run` and the method "lease"."""
+import json
+import os
+import pty
+import re
+import shlex
+import subprocess
+
+import pytest
+from harness import Host, wait_until
+from sandboxes import plain_host, sleepers
+
+FILES = {"README": "hello\n", "sub/old": "old\n", ".gitignore": ".env\n", ".env": "secret"}
+
+
+@pytest.fixture(scope="module", params=["user", "root"])
+def owner(request):
+    if request.param == "root" and os.geteuid() != 0:
+        pytest.skip("needs root")
+    with (plain_host if request.param == "user" else Host)() as host:
+        yield host
+
+
+def plain_project(host, git=True, **options):
+    """A project with no config."""
+    box = host.project(files=FILES, allow=False, **options)
+    subprocess.run(["rm", "-r", box.path / ".agentbox"], check=True)
+    if git:
+        for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Begin"]):
+            box.git(*words)
+    return box
+
+
+def tree(path):
+    return {entry: entry.is_file() and entry.read_bytes() for entry in path.rglob("*")}
+
+
+def patches(host):
+    return set(host.state.glob("patches/*"))
+
+
+def throwaways(host):
+    return [box for box in host.json("list")["boxes"] if box["name"].startswith("run-")]
+
+
+def assert_nothing_left(host):
+    wait_until(lambda: not throwaways(host) and not os.listdir(host.state / "boxes"))
+    assert not [name for name in os.listdir(host.json("daemon", "status")["run"]) if "sandbox" in name]
+    wait_until(lambda: host.processes() == [host.daemon_pid()], 5, "only the daemon is left")
+
+
+def test_changes_become_a_patch_outside_the_project(host, backend):
+    box = plain_project(host, name="it's a project")
+    before = tree(box.path)
+    text = "test ! -e ../.env && echo new >> ../README && rm old && printf '\\0\\1' > blob; pwd; exit 3"
+    result = box.run("run", "--backend", backend, "-c", text, cwd=box.path / "sub", check=3)
+    assert result.stdout == "/home/dev/project/sub\n" and "changed 3 files" in result.stderr
+    assert tree(box.path) == before and not throwaways(host)
+    host.command(*shlex.split(re.search(r"git -C .*", result.stderr)[0]))
+    assert box.git("status", "--porcelain") == " M README\n D sub/old\n?? sub/blob\n"
+    assert (box.path / "sub/blob").read_bytes() == b"\0\1"
+
+
+def test_a_folder_without_git_or_nix_works():
+    with Host() as host:
+        (host.root / "bin").mkdir()
+        (host.root / "bin/bwrap").symlink_to("/usr/bin/bwrap")
+        host.run("list", env={"PATH": f"{host.bin}:{host.root}/bin"})
+        box = plain_project(host, git=False)
+        assert box.run("run", "--", "cat", "README", "-", input="piped").stdout == "hello\npiped"
+        assert_nothing_left(host)
+
+
+def test_no_change_or_discard_leaves_no_patch(owner):
+    box, before = plain_project(owner), patches(owner)
+    assert box.run("run", "-c", "touch README ~/elsewhere; echo x > .env; setsid sleep 7011 &").stderr == ""
+    assert box.run("run", "--discard", "--", "rm", "README").stderr == ""
+    assert patches(owner) == before and (box.path / "README").exists() and not sleepers(7011)
+    assert_nothing_left(owner)
+
+
+def test_exit_statuses_are_those_of_exec(owner):
+    box = plain_project(owner)
+    box.run("run", "--", "no-such-program", check=127)
+    box.run("run", "-c", "kill -9 $$", check=137)
+    assert "changed 1 file " in box.run("run", "--timeout", "0.3", "-c", "touch new; sleep 60", check=124).stderr
+    assert box.run("run", "-e", "A=b c", "--", "printenv", "A").stdout == "b c\n"
+
+
+@pytest.mark.parametrize("words, message", [
+    (["--write", "--discard"], "choose one"),
+    (["--backend", "docker"], "bwrap or vm"),
+    (["--box", "named"], "a box of its own"),
+    (["--allow", "not a host"], "not a host"),
+    (["--root"], "has no root"),
+    (["--timeout", "soon"], "seconds"),
+])
+def test_bad_usage_is_named(host, words, message):
+    assert message in plain_project(host, git=False).run("run", *words, "--", "true", check=125).stderr
+    assert not throwaways(host)
+
+
+def test_a_killed_client_leaves_only_its_patch(owner):
+    box, before = plain_project(owner), patches(owner)
+    with box.popen("run", "-c", "echo work > new; setsid sleep 7012 & sleep 7012", stdin=subprocess.DEVNULL) as client:
+        wait_until(lambda: len(sleepers(7012)) == 2)
+        client.kill()
+    assert_nothing_left(owner)
+    (patch,) = patches(owner) - before
+    assert "+work" in patch.read_text() and not sleepers(7012)
+
+
+def test_a_killed_daemon_takes_the_box_with_it(owner):
+    with plain_project(owner).popen("run", "--", "sleep", "7013", stdin=subprocess.DEVNULL) as client:
+        wait_until(lambda: sleepers(7013))
+        owner.kill_daemon()
+        assert client.wait(30) == 125
+    wait_until(lambda: not sleepers(7013))
+    assert_nothing_left(owner)
+
+
+def test_write_goes_through_but_not_to_git_or_the_config(owner):
+    box = plain_project(owner)
+    before = tree(box.path)
+    box.run("run", "--write", "-c", """echo new > made; ! echo x > .git/hooks/pre-commit && ! echo x >> .git/config &&
+            ! mv .git moved && ! { mkdir -p .agentbox && echo x > .agentbox/flake.nix; }""")
+    made = box.path / "made"
+    assert (made.stat().st_uid, made.stat().st_mode & 0o7777) == (box.path.stat().st_uid, 0o644)
+    assert tree(box.path) == before | {made: b"new\n"}
+    assert_nothing_left(owner)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_box_of_roots_cannot_leave_a_set_id_file(host):
+    box = plain_project(host)
+    box.run("run", "--write", "-c", "cp /bin/true one && ! chmod u+s one && /usr/bin/python3 -c \"import os; "
+            "os.write(os.open('two', os.O_CREAT | os.O_WRONLY, 0o6755), b'x')\"")
+    assert [(box.path / name).stat().st_mode & 0o6000 for name in ("one", "two")] == [0, 0]
+
+
+def test_the_home_is_never_the_project(owner):
+    (owner.home / "private").write_text("secret")
+    result = owner.run("run", "--", "ls", "-A")
+    assert result.stdout == "" and "empty folder" in result.stderr
+    assert "run it in a project" in owner.run("run", "--write", "--", "true", check=125).stderr
+
+
+def test_run_alone_opens_a_shell(owner):
+    ours, theirs = pty.openpty()
+    with plain_project(owner).popen("run", stdin=theirs, stdout=theirs, stderr=theirs) as client:
+        shown = b""
+        while b"$ " not in shown:
+            shown += os.read(ours, 4096)
+        os.write(ours, b"test -t 0 && test -e README && exit 42\n")
+        assert client.wait(30) == 42
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_lease_lasts_as_long_as_its_call(own_host):
+    box, before = plain_project(own_host), patches(own_host)
+    with own_host.connect() as connection, connection.makefile("rb") as lines:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "lease", "params": {"project": str(box.path)}}
+        connection.sendall(json.dumps(request).encode() + b"\n")
+        ready = json.loads(next(lines))["params"]
+        result = own_host.rpc("exec", project=ready["project"], box=ready["box"], command="pwd | tee new")
+        assert result["stdout"] == ready["workspace"] + "\n"
+    assert_nothing_left(own_host)
+    assert len(patches(own_host) - before) == 1
