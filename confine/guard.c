@@ -96,7 +96,7 @@ static int is_sealed(const Guard *guard, int fd) {
 static int seal(Guard *guard, int changes) {
     AUTO_CLOSE int folder = open_plain(guard->root_fd, guard->folder, O_PATH | O_DIRECTORY);
     if (folder < 0)
-        return errno == ENOENT ? 0 : -1;
+        return errno == ENOENT || errno == ENOTDIR ? 0 : -1;
     AUTO_FREE char *watched = strf("/proc/self/fd/%d", folder);
     if (inotify_add_watch(changes, watched, IN_CREATE | IN_DELETE | IN_MOVE) < 0)
         return -1;

@@ -46,7 +46,8 @@ static void visit_keepers(Box *box, void (*visit)(Box *box, pid_t pid)) {
 
 void confine_outlive_daemon(Box *box, pid_t pid) {
     AUTO_ERROR Error *error = NULL;
-    if (scope_adopt(pid, "mounts", "agentbox: a box's mounts", NULL, &error) < 0 && !streq(error->kind, "absent"))
+    if (scope_adopt(pid, "mounts", "agentbox: a box's mounts", NULL, &error) < 0 &&
+        !streq(error->kind, "absent"))
         progress_notice(&box->progress, "The mounts will not outlast a restart of the daemon's service: %s",
                         error->message);
 }

@@ -13,7 +13,8 @@ int mount_check(Box *box, Json *item, Error **error);
 char *confine_program(void);
 /* Stores the plan that this program takes, and returns its path. */
 char *confine_plan(Box *box, Json *plan, Error **error);
-/* Moves a process that has no children yet, or the keepers of a box that has started, out of the daemon's unit. */
+/* Moves a process that has no children yet, or the keepers of a box that has started, out of the daemon's
+ * unit. */
 void confine_outlive_daemon(Box *box, pid_t pid);
 void confine_settle(Box *box);
 /* Waits until the place-holders of a box that has ended are gone. */

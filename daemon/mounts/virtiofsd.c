@@ -94,9 +94,10 @@ char *virtiofsd_start(Box *box, const char *program, const char *plan, const Bin
 
     AUTO_FREE char *confine = confine_program();
     AUTO_FREE char *everyone = strf("squash-guest:0:%d:4294967295", GUEST_USER_ID);
-    const Command command = {.argv = ARGV("/bin/sh", "-c", GATE, "sh", confine, plan, program, "--fd", "3", "--shared-dir", bind->host,
-                                          "--cache", "auto", "--inode-file-handles=never", "--no-announce-submounts", "--translate-uid",
-                                          everyone, "--translate-gid", everyone,
+    const Command command = {.argv = ARGV("/bin/sh", "-c", GATE, "sh", confine, plan, program, "--fd", "3",
+                                          "--shared-dir", bind->host, "--cache", "auto",
+                                          "--inode-file-handles=never", "--no-announce-submounts",
+                                          "--translate-uid", everyone, "--translate-gid", everyone,
                                           bind->writable ? NULL : "--readonly"),
                              .env = ARGV("RUST_LOG"),
                              .fds = (const int[]){pair[1], -1, pair[1], listener},
