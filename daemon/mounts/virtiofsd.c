@@ -91,6 +91,7 @@ char *virtiofsd_start(Box *box, const char *program, const char *plan, const Bin
         return NULL;
     AUTO_CLOSE int messages = pair[0];
     fcntl(listener, F_SETFL, 0);
+    fcntl(pair[1], F_SETFL, 0);
 
     AUTO_FREE char *confine = confine_program();
     AUTO_FREE char *everyone = strf("squash-guest:0:%d:4294967295", GUEST_USER_ID);
