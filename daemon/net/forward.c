@@ -200,7 +200,7 @@ static int forward_run(Call *call, Error **error) {
     bool removing = json_flag(call->params, "remove"), listing = !json_get(call->params, "port") && !removing;
     if (!listing && (guest < 1 || guest > 65535 || host < 0 || host > 65535))
         return error_set(error, "a port is a number from 1 to 65535");
-    Box *box = box_for_call(call, BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (!box || (!listing && !removing && box->state != BOX_SUSPENDED && box_ready(box, call, error) < 0))
         return -1;
     if (!listing) {

@@ -119,7 +119,7 @@ static int log_run(Call *call, Error **error) {
     int64_t limit = json_int(call->params, "limit", DEFAULT_ENTRIES);
     if (limit < 1)
         return error_set(error, "the limit must be at least 1");
-    Box *box = box_for_call(call, BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (!box)
         return -1;
     AUTO_FREE char *path = box_path(box, "net.log");

@@ -39,7 +39,7 @@ static int add_normal_entry(Net *net, const char *entry, bool deny, Strv *entrie
 }
 
 static int change_rules(Call *call, bool deny, Error **error) {
-    Box *box = box_for_call(call, BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (!box)
         return -1;
     if (!deny && streq(net_mode_name(box), "none"))
@@ -76,7 +76,7 @@ static int deny_run(Call *call, Error **error) {
 }
 
 static int list_run(Call *call, Error **error) {
-    Box *box = box_for_call(call, BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     return box ? list_rules(box, call->result) : -1;
 }
 

@@ -224,7 +224,7 @@ static int set_run(Call *call, Error **error) {
         return -1;
     AUTO_FREE char *value =
         clean_value(json_object_get_string(given), (size_t)json_object_get_string_len(given), error);
-    Box *box = value ? box_for_call(call, BOX_OR_NEW, NULL, error) : NULL;
+    Box *box = value ? box_for_call(call, BOX_OR_DEFAULT, NULL, error) : NULL;
     if (!box || authority_ensure(box, error) < 0)
         return -1;
     if (!json_get(stored(box), name) && json_object_object_length(stored(box)) >= MAX_SECRETS)
@@ -236,7 +236,7 @@ static int set_run(Call *call, Error **error) {
 
 static int remove_run(Call *call, Error **error) {
     const char *name = json_str(call->params, "name");
-    Box *box = check_name(name, error) < 0 ? NULL : box_for_call(call, BOX_OR_NEW, NULL, error);
+    Box *box = check_name(name, error) < 0 ? NULL : box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (!box)
         return -1;
     if (!json_get(stored(box), name) && json_get(box_setting(box, "secrets"), name))
@@ -248,7 +248,7 @@ static int remove_run(Call *call, Error **error) {
 }
 
 static int list_run(Call *call, Error **error) {
-    Box *box = box_for_call(call, BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     return box ? list_secrets(box, call->result) : -1;
 }
 
