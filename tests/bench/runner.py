@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import time
+from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence
 
 from bench.table import Table
@@ -43,14 +44,21 @@ class Bench(Table):
         """Work for time(): a whole process in the box's project folder, which reads the file `stdin`.
 
         It has no pipes and no time-out, because Python's handling of those would be timed too."""
-        words = [str(word) for word in argv]
+        words, errors = [str(word) for word in argv], box.host.root / "stderr"
         options: dict[str, Any] = {"cwd": box.path, "env": box.host.env, "stdout": subprocess.DEVNULL}
 
         def work() -> None:
-            with open(str(stdin), "rb") as source:
-                subprocess.run(words, stdin=source, check=True, **options)
+            with open(str(stdin), "rb") as source, errors.open("wb") as sink:
+                status = subprocess.run(words, stdin=source, stderr=sink, **options).returncode
+            if status:
+                raise RuntimeError(f"{words} exited with {status}\n{errors.read_text(errors='replace')}")
 
         return work
+
+    def resident(self) -> int:
+        """The daemon's resident memory, in bytes."""
+        pages = Path(f"/proc/{self.host.daemon_pid()}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
     def ssh(self, box: Box, *options: str) -> list[str]:
         """The argv of plain OpenSSH into the box; append the command."""
