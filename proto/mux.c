@@ -177,10 +177,13 @@ static void read_stream(Mux *mux) {
         if (n < 0 && errno == EAGAIN)
             break;
         parse_input(mux);
-        if (mux->role == MUX_HELPER_PORT && mux->tag)
+        if (mux->role == MUX_HELPER_PORT && mux->tag) {
+            /* A new daemon's greeting can overtake the news that the old one has gone, so ask for another. */
             end_session(mux);
-        else if (mux->role != MUX_HELPER_PORT && mux->stream.fd >= 0)
+            frame_add_greeting(&mux->out, 0, true);
+        } else if (mux->role != MUX_HELPER_PORT && mux->stream.fd >= 0) {
             lose(mux, NULL);
+        }
         return;
     }
     parse_input(mux);

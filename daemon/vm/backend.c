@@ -107,7 +107,7 @@ static void announce(Box *box) {
     if (json_get(box_disk(box), "memory"))
         progress_step(&box->progress, "Starting from saved memory (%s)", accel);
     else
-        progress_step(&box->progress, "Booting with %d cores and %d MiB (%s%s%s)", (int)json_int(machine, "cores", 0),
+        progress_step(&box->progress, "Booting (cores: %d, memory: %d MiB, %s%s%s)", (int)json_int(machine, "cores", 0),
                       (int)json_int(machine, "memoryMiB", 0), accel, problem ? ", emulated because " : "",
                       problem ? problem : "");
 }
@@ -137,7 +137,7 @@ static int vm_start(Box *box, Error **error) {
     AUTO_ERROR Error *cause = NULL;
     if (!xml || vm_mark_paused(box, error) < 0)
         return -1;
-    if (virt_create(box->id, xml, &type, &cause) < 0)
+    if (virt_create(xml, &type, &cause) < 0)
         return json_get(box_disk(box), "memory") && blames_memory(cause->message) ? give_up_memory(box, cause, error)
                                                                                   : error_move(error, &cause);
     json_set_str(json_get(box_disk(box), "machine"), "type", type);
@@ -149,6 +149,20 @@ static int vm_start(Box *box, Error **error) {
     return stream < 0 || vm_resume(box, error) < 0 ? -1 : fd_take(&stream);
 }
 
+static void attend_task(UNUSED void *argument) {
+    AUTO_ERROR Error *error = NULL;
+    if (virt_attend(&error) < 0)
+        daemon_log(LOG_WARNING, NULL, "%s", error->message);
+}
+
+/* Its daemon may have died since the start. */
+static void attend_before_stop(Box *box) {
+    if (vm_pid(box->id))
+        attend_task(NULL);
+}
+
+BOX_SERVICE(attend_service) = {.order = ORDER_SYSTEM, .before_stop = attend_before_stop};
+
 static int vm_reconnect(Box *box) {
     AUTO_FREE char *marker = domain_file(box->id, "paused");
     AUTO_ERROR Error *error = NULL;
@@ -158,6 +172,7 @@ static int vm_reconnect(Box *box) {
         end_domain(box->id, NULL);
         return -1;
     }
+    task_spawn(NULL, attend_task, NULL);
     return connect_sockets(box, NULL);
 }
 

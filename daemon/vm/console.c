@@ -13,7 +13,7 @@ typedef struct Console {
     int fd;
     TaskGroup reader;
     Buf line, recent;
-    bool in_escape;
+    bool in_escape, panicked;
 } Console;
 
 static const BoxService console_service;
@@ -22,18 +22,21 @@ static void end_line(Console *console) {
     if (!console->line.length)
         return;
     progress_log(&console->box->progress, "%s", console->line.data);
-    buf_printf(&console->recent, "  %s\n", console->line.data);
+    /* The kernel's stack trace would push the cause out. */
+    if (!console->panicked)
+        buf_printf(&console->recent, "  %s\n", console->line.data);
+    console->panicked |= strstr(console->line.data, "Kernel panic") != NULL;
     buf_consume(&console->recent, (size_t)(text_tail(console->recent.data, KEPT_LINES) - console->recent.data));
     buf_clear(&console->line);
 }
 
 /* Drops systemd's colours. Whatever else is left is escaped before anyone sees it. */
 static void take_byte(Console *console, char byte) {
-    if (byte == '\033' || (console->in_escape && byte != '\n'))
-        console->in_escape = byte == '[' || byte < '@';
-    else if (byte == '\n' || console->line.length >= MAX_LINE)
-        end_line(console), console->in_escape = false;
-    else if (byte && byte != '\r')
+    bool hidden = byte == '\033' || console->in_escape;
+    console->in_escape = hidden && byte != '\n' && (byte == '[' || byte < '@');
+    if (byte == '\n' || console->line.length >= MAX_LINE)
+        end_line(console);
+    if (!hidden && byte && byte != '\r' && byte != '\n')
         buf_add(&console->line, &byte, 1);
 }
 

@@ -59,7 +59,9 @@ void console_explain(Box *box, Buf *text);
 
 /* virt.c: the only code that knows libvirt. For tasks. */
 /* Starts a domain paused, and sets *machine_type to the versioned type that it got. */
-int virt_create(const char *box_id, const char *xml, char **machine_type, Error **error);
+int virt_create(const char *xml, char **machine_type, Error **error);
+/* Makes sure that libvirt is running: it is libvirt that ends QEMU once the guest has powered off. */
+int virt_attend(Error **error);
 int virt_pause(const char *box_id, Error **error);
 int virt_resume(const char *box_id, Error **error);
 int virt_destroy(const char *box_id, Error **error);

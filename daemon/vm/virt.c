@@ -22,7 +22,6 @@ typedef struct Job {
     const char *box_id, *text;
     virConnectPtr connection;
     virDomainPtr domain;
-    const char *name; /* of a domain that is yet to be made */
     char *answer;
     bool absence_is_fine;
 } Job;
@@ -130,23 +129,28 @@ static char *live_attribute(virDomainPtr domain, const char *query) {
 }
 
 static int create(Job *job) {
-    /* libvirt forgets a domain a moment after its QEMU has ended. */
+    /* libvirt keeps a domain's name for a moment after its QEMU has ended, even once a lookup no longer finds it. */
     int64_t deadline = deadline_in(FORGET_TIMEOUT_MS);
-    for (virDomainPtr old; time_left(deadline) && (old = virDomainLookupByName(job->connection, job->name));) {
-        virDomainFree(old);
-        usleep(5000);
-    }
-    job->domain = virDomainCreateXML(job->connection, job->text, VIR_DOMAIN_START_PAUSED);
+    while (!(job->domain = virDomainCreateXML(job->connection, job->text, VIR_DOMAIN_START_PAUSED)) &&
+           strstr(virGetLastErrorMessage(), "already exists") && time_left(deadline))
+        usleep(10000);
     job->answer = job->domain ? live_attribute(job->domain, "string(/domain/os/type/@machine)") : NULL;
     return job->answer ? 0 : -1;
 }
 
-int virt_create(const char *box_id, const char *xml, char **machine_type, Error **error) {
-    AUTO_FREE char *name = domain_name(box_id);
-    Job job = {.doing = "start the VM", .run = create, .text = xml, .name = name};
+int virt_create(const char *xml, char **machine_type, Error **error) {
+    Job job = {.doing = "start the VM", .run = create, .text = xml};
     int status = task_offload(job_work, &job, error);
     *machine_type = job.answer;
     return status;
+}
+
+static int do_nothing(UNUSED Job *job) {
+    return 0;
+}
+
+int virt_attend(Error **error) {
+    return perform((Job){"be reached", do_nothing}, error);
 }
 
 static int pause_domain(Job *job) {

@@ -49,7 +49,7 @@ def test_a_wrecked_box_is_restored_and_its_forks_diverge(project):
     box.run("fork", "b", "--snapshot", "good")
     box.sibling("a").run("fork", "c")
     forks = [box.sibling(name) for name in "abc"]
-    identities = [line for each in [box, *forks] for line in each.sh(IDENTITY).splitlines()]
+    identities = [line for each in [box, *forks] for line in each.sh(IDENTITY, root=True).splitlines()]
     assert len(set(identities)) == len(identities) == 4 * 5
     assert len({each.status()["sshPort"] for each in [box, *forks]}) == 4
 
@@ -150,7 +150,7 @@ def test_freed_memory_returns_to_the_host(vm):
 def test_a_template_holds_nothing_of_the_box_that_made_it(vm, project):
     box = project()
     assert "Starting from saved memory" in box.run("up").stderr
-    assert not set(box.sh(IDENTITY).splitlines()[1:]) & set(vm.sh(IDENTITY).splitlines())
+    assert not set(box.sh(IDENTITY, root=True).splitlines()[1:]) & set(vm.sh(IDENTITY, root=True).splitlines())
     assert clock_error(box) < 2 and box.sh("ls") == ""
     template = json.loads((box.host.state / "templates" / record(box)["disk"]["template"] / "template.json").read_text())
     for name in [template["disk"]["memory"], template["disk"]["layers"][-1]]:
