@@ -88,6 +88,7 @@ endforeach
 subdir('daemon/image')
 subdir('confine')
 subdir('nix')
+subdir('integrations')
 subdir('systemd')
 subdir('packaging')
 if get_option('tests')
