@@ -185,19 +185,30 @@ static bool walk_folder(Walk *walk, const char *path, const Level *outer) {
     return going;
 }
 
-/* Loads the rules from above the walk's root, up to the top of its repository, and then walks. */
-static void walk_from(Walk *walk, const char *folder, const Level *innermost, Level *outermost) {
-    AUTO_FREE char *git = child_path(folder, ".git");
-    if (!walk->skips_ignored || file_exists(git) || streq(folder, "/")) {
-        walk_folder(walk, walk->call->path, file_exists(git) ? innermost : NULL);
+/* The top of the repository that holds a folder, or else the folder itself. */
+static char *repository_top(const char *folder) {
+    for (char *top = xstrdup(folder);;) {
+        AUTO_FREE char *git = child_path(top, ".git");
+        if (file_exists(git))
+            return top;
+        AUTO_FREE char *inner = top;
+        if (streq(inner, "/"))
+            return xstrdup(folder);
+        top = path_parent(inner);
+    }
+}
+
+/* Collects the rules on the way down from folder to the walk's root, and then walks. */
+static void walk_from(Walk *walk, const char *folder, const Level *outer) {
+    const char *root = walk->call->path;
+    if (streq(folder, root)) {
+        walk_folder(walk, root, outer);
         return;
     }
-    AUTO_FREE char *parent = path_parent(folder);
-    __attribute__((cleanup(level_clear))) Level level = {0};
-    level_load(&level, parent);
-    if (outermost)
-        outermost->outer = &level;
-    walk_from(walk, parent, innermost ? innermost : &level, &level);
+    __attribute__((cleanup(level_clear))) Level level = {.outer = outer};
+    level_load(&level, folder);
+    AUTO_FREE char *next = xstrndup(root, level.prefix + strcspn(root + level.prefix, "/"));
+    walk_from(walk, next, &level);
 }
 
 int fs_walk(FsCall *call, const char *pattern, bool (*visit)(void *context, const WalkEntry *entry),
@@ -217,8 +228,9 @@ int fs_walk(FsCall *call, const char *pattern, bool (*visit)(void *context, cons
                  .visit = visit,
                  .context = context};
     int status = add_pattern(&walk.wanted, pattern, 0, error);
+    AUTO_FREE char *top = walk.skips_ignored ? repository_top(call->path) : xstrdup(call->path);
     if (status == 0)
-        walk_from(&walk, call->path, NULL, NULL);
+        walk_from(&walk, top, NULL);
     ignore_clear(&walk.wanted);
     json_set_int(call->result, "unreadable", json_int(call->result, "unreadable", 0) + walk.unreadable);
     return status;
