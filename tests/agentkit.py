@@ -33,7 +33,9 @@ class Mcp:
         self.process = box.popen("mcp", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def send(self, message):
-        self.process.stdin.write((message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n")
+        self.process.stdin.write(
+            (message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n"
+        )
         self.process.stdin.flush()
 
     def request(self, method, /, **params):

@@ -1,4 +1,4 @@
-"""The MCP server and the Deep Agents backend. The suites under integrations/ drive them with the real libraries."""
+"""The MCP server and the Deep Agents backend, driven by the real libraries from integrations/."""
 import pytest
 from agentkit import PACKAGE, Mcp, example, node_problem
 from harness import wait_until
@@ -13,15 +13,26 @@ def test_with_the_real_client(host, project, backend, suite):
     box = example(project, backend)
     if suite == "mcp":
         box.up()
-    result = host.command("node", "--test-reporter=spec", PACKAGE / f"test/{suite}.test.js", check=False, timeout=300,
-                          env={"PROJECT": str(box.path), "BACKEND": backend, "LANGSMITH_TRACING": "false"})
+    result = host.command(
+        "node",
+        "--test-reporter=spec",
+        PACKAGE / f"test/{suite}.test.js",
+        check=False,
+        timeout=300,
+        env={"PROJECT": str(box.path), "BACKEND": backend, "LANGSMITH_TRACING": "false"},
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "the host is unchanged until pull" in result.stdout
 
 
 def test_mcp_answers_bad_messages_and_goes_on(shared_box):
     with Mcp(shared_box("bwrap")) as mcp:
-        for line, code in [(b"{nonsense", -32700), (b"[]", -32600), (b'{"id":1}', -32600), (b"x" * (33 << 20), -32600)]:
+        for line, code in [
+            (b"{nonsense", -32700),
+            (b"[]", -32600),
+            (b'{"id":1}', -32600),
+            (b"x" * (33 << 20), -32600),
+        ]:
             mcp.send(line)
             assert mcp.receive()["error"]["code"] == code
         mcp.request("resources/list")
@@ -58,8 +69,9 @@ def test_mcp_approves_nothing_reports_a_build_and_outlives_the_daemon(own_host):
         reports = []
         while "result" not in (message := mcp.receive()):
             reports.append(message["params"])
-        assert [(report["progressToken"], report["progress"]) for report in reports] == \
-            [(7, n + 1) for n in range(len(reports))]
+        assert [(report["progressToken"], report["progress"]) for report in reports] == [
+            (7, n + 1) for n in range(len(reports))
+        ]
         assert any("Building" in report["message"] for report in reports)
         mcp.call("write", path="note", content="kept")
         own_host.kill_daemon()

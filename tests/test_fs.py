@@ -31,7 +31,10 @@ class Folder:
         return self.box.sh(f"mkdir -p {self.path} && cd {self.path} && {text}")
 
     def names(self, pattern, path="", **params):
-        return [entry["path"][len(self.path) + 1:] for entry in self.glob(path, pattern=pattern, **params)["entries"]]
+        return [
+            entry["path"][len(self.path) + 1 :]
+            for entry in self.glob(path, pattern=pattern, **params)["entries"]
+        ]
 
     def found(self, pattern, path="", **params):
         matches = self.grep(path, pattern=pattern, **params)["matches"]
@@ -69,7 +72,11 @@ def test_bytes_travel_in_pieces(folder):
     folder.write("blob", content=base64.b64encode(data[1000:]).decode(), encoding="base64", append=True)
     assert folder.bytes("blob") == data
     piece = folder.read("blob", encoding="base64", offset=5, maxBytes=10)
-    assert (base64.b64decode(piece["content"]), piece["nextOffset"], piece["size"]) == (data[5:15], 15, len(data))
+    assert (base64.b64decode(piece["content"]), piece["nextOffset"], piece["size"]) == (
+        data[5:15],
+        15,
+        len(data),
+    )
 
 
 def test_host_edits_arrive_first_and_nothing_goes_back(box):
@@ -96,12 +103,24 @@ def test_edits_at_once_all_count(folder):
 
 
 def test_reading_by_lines(sandbox):
-    sandbox.put({"five": "1\n22\n333\n4444\n55555", "empty": "", "latin": b"caf\xe9\n",
-                 "big": "".join(f"{n}\n" for n in range(50000))})
+    sandbox.put(
+        {
+            "five": "1\n22\n333\n4444\n55555",
+            "empty": "",
+            "latin": b"caf\xe9\n",
+            "big": "".join(f"{n}\n" for n in range(50000)),
+        }
+    )
 
     def window(name, **params):
         result = sandbox.read(name, **params)
-        return result["content"], result["lines"], result.get("nextOffset"), result["totalLines"], result["truncated"]
+        return (
+            result["content"],
+            result["lines"],
+            result.get("nextOffset"),
+            result["totalLines"],
+            result["truncated"],
+        )
 
     assert window("five", offset=1, limit=2) == ("22\n333\n", 2, 3, 5, False)
     assert window("five", offset=4) == ("55555", 1, None, 5, False)
@@ -110,8 +129,12 @@ def test_reading_by_lines(sandbox):
     assert window("five", offset=3, maxBytes=2) == ("44", 1, 4, 5, True)
     assert window("empty") == ("", 0, None, 0, False)
     assert window("latin")[0] == "caf\ufffd\n"
-    assert window("big", offset=12000, limit=2000)[:4] == ("".join(f"{n}\n" for n in range(12000, 14000)), 2000,
-                                                           14000, 50000)
+    assert window("big", offset=12000, limit=2000)[:4] == (
+        "".join(f"{n}\n" for n in range(12000, 14000)),
+        2000,
+        14000,
+        50000,
+    )
 
 
 def test_failures_name_their_kind(sandbox):
@@ -143,10 +166,17 @@ def test_an_edit_changes_nothing_else(sandbox):
 
 
 def test_ls_and_glob(sandbox):
-    sandbox.put(dict.fromkeys(["a.c", "b.h", ".hidden.c", "src/c.c", "src/deep/d.c", ".git/e.c", "{x}"], "12345"))
+    sandbox.put(
+        dict.fromkeys(["a.c", "b.h", ".hidden.c", "src/c.c", "src/deep/d.c", ".git/e.c", "{x}"], "12345")
+    )
     sandbox.sh("ln -s . loop && ln -s nowhere broken")
     listed = {entry["path"].split("/")[-1]: entry for entry in sandbox.ls()["entries"]}
-    assert [listed[name]["type"] for name in ("a.c", "src", "loop", "broken")] == ["file", "folder", "folder", "other"]
+    assert [listed[name]["type"] for name in ("a.c", "src", "loop", "broken")] == [
+        "file",
+        "folder",
+        "folder",
+        "other",
+    ]
     assert listed["a.c"]["size"] == 5
     assert sandbox.names("*.c") == [".hidden.c", "a.c"]
     assert sandbox.names("**/*.c") == [".hidden.c", "a.c", "src/c.c", "src/deep/d.c"]
@@ -154,23 +184,40 @@ def test_ls_and_glob(sandbox):
     assert sandbox.names("{x}") == ["{x}"]
     assert sandbox.names(f"{sandbox.path}/src/**") == ["src/c.c", "src/deep", "src/deep/d.c"]
     assert len(sandbox.box.rpc("fs.glob", pattern=f"{sandbox.path}/*.h")["entries"]) == 1
-    assert sandbox.glob(pattern="*.c", limit=1)["truncated"] and not sandbox.glob(pattern="*.c", limit=2)["truncated"]
+    assert (
+        sandbox.glob(pattern="*.c", limit=1)["truncated"]
+        and not sandbox.glob(pattern="*.c", limit=2)["truncated"]
+    )
 
 
 def test_ignored_files_are_skipped_on_request(sandbox):
-    sandbox.put({".git/HEAD": "", ".gitignore": "build/\r\n*.log\r\n", "src/.gitignore": "!kept.log\n",
-                 **dict.fromkeys(["build/a", "src/b.log", "src/kept.log", "src/c"], "hit")})
+    sandbox.put(
+        {
+            ".git/HEAD": "",
+            ".gitignore": "build/\r\n*.log\r\n",
+            "src/.gitignore": "!kept.log\n",
+            **dict.fromkeys(["build/a", "src/b.log", "src/kept.log", "src/c"], "hit"),
+        }
+    )
     assert len(sandbox.found("hit")) == 4
     for start in ("", "src"):
         assert sandbox.found("hit", start, skipIgnored=True) == ["src/c:1:hit", "src/kept.log:1:hit"]
 
 
 def test_grep_reports_lines(sandbox):
-    sandbox.put({"a.py": "x = 1\nneedle needle\n\nlast needle", "sub/b.txt": b"\xef\xbb\xbfNeedle\r\n",
-                 "binary": b"needle\0", "long": "x" * 300000 + "pin" + "y" * 1000 + "\n" + "z\n" * 100000 + "pin\n"})
+    sandbox.put(
+        {
+            "a.py": "x = 1\nneedle needle\n\nlast needle",
+            "sub/b.txt": b"\xef\xbb\xbfNeedle\r\n",
+            "binary": b"needle\0",
+            "long": "x" * 300000 + "pin" + "y" * 1000 + "\n" + "z\n" * 100000 + "pin\n",
+        }
+    )
     assert sandbox.found("needle") == ["a.py:2:needle needle", "a.py:4:last needle"]
     assert sandbox.found("^needle$", regex=True, ignoreCase=True) == ["sub/b.txt:1:Needle"]
-    assert sandbox.found("eedle", glob="*.txt") == sandbox.found("eedle", "sub/b.txt") == ["sub/b.txt:1:Needle"]
+    assert (
+        sandbox.found("eedle", glob="*.txt") == sandbox.found("eedle", "sub/b.txt") == ["sub/b.txt:1:Needle"]
+    )
     assert sandbox.found("needle", filesOnly=True) == ["a.py:2:needle needle"]
     assert sandbox.found("n.edle") == []
     assert sandbox.found("pin") == [f"long:1:[...]{'x' * 100}pin{'y' * 397}[...]", "long:100002:pin"]
@@ -178,10 +225,42 @@ def test_grep_reports_lines(sandbox):
 
 
 def test_regular_expressions_agree_with_grep(sandbox):
-    lines = ["", "ac", "abc", "abbc", "a.c", "foo(bar)", "foo_1 = 22", "x|y", "colour color", "[z]", "a\\b", "ab{2}"]
+    lines = [
+        "",
+        "ac",
+        "abc",
+        "abbc",
+        "a.c",
+        "foo(bar)",
+        "foo_1 = 22",
+        "x|y",
+        "colour color",
+        "[z]",
+        "a\\b",
+        "ab{2}",
+    ]
     sandbox.put({"text": "\n".join(lines) + "\n"})
-    patterns = ["ab*c", "ab?c", "ab{0,1}c", "ab+c", "a\\.c", "foo\\(", "(foo|a)b", "colou?r$", "zzz|abc", "x[|]y", "^$",
-                "(abc)?a", "[]z]", "[[:digit:]]+ =", "\\bcolor\\b", "\\w+_1", "a[\\]b", "ab\\{2", "[^a-c]b"]
+    patterns = [
+        "ab*c",
+        "ab?c",
+        "ab{0,1}c",
+        "ab+c",
+        "a\\.c",
+        "foo\\(",
+        "(foo|a)b",
+        "colou?r$",
+        "zzz|abc",
+        "x[|]y",
+        "^$",
+        "(abc)?a",
+        "[]z]",
+        "[[:digit:]]+ =",
+        "\\bcolor\\b",
+        "\\w+_1",
+        "a[\\]b",
+        "ab\\{2",
+        "[^a-c]b",
+    ]
     for pattern, as_posix in [*zip(patterns, patterns), ("_\\d = [\\d]+", "_[0-9] = [0-9]+")]:
         expected = sandbox.box.exec("grep", "-nE", as_posix, f"{sandbox.path}/text").stdout.splitlines()
         assert sandbox.found(pattern, regex=True) == [f"text:{line}" for line in expected], pattern
