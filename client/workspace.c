@@ -53,6 +53,9 @@ static int conclude(Json *result, Error **error) {
                  "left out, because a box may not change the host's git or agentbox config");
     notice_paths(result, "ignored",
                  "left out, because the host ignores them (`agentbox cp` copies any file)");
+    notice_paths(
+        result, "links",
+        "left out, as symlinks that lead out of the project (`agentbox pull --force PATH` takes one)");
     notice_paths(result, "sensitive", "review these first, because the host may run or follow them unasked");
     return json_str(result, "problem") ? error_set(error, "%s", json_str(result, "problem")) : 0;
 }

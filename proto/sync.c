@@ -200,7 +200,8 @@ static int send_children(const Walker *walker, const Step *step, int fd, Error *
 
 static int send_step(const Walker *walker, Step *step, int folder, const char *name, Error **error) {
     SyncWalk *walk = walker->walk;
-    if (fstatat(folder, name, &step->status, walk->follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
+    bool follow = walk->follow || !step->above;
+    if (fstatat(folder, name, &step->status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return step->above && (errno == ENOENT || errno == ELOOP) ? 0 : walk_failed(walker, step, error);
     mode_t mode = step->status.st_mode;
     for (const Step *at = step->above; at; at = at->above)
@@ -214,7 +215,7 @@ static int send_step(const Walker *walker, Step *step, int folder, const char *n
     AUTO_READER FileReader file = {0};
     errno = ENAMETOOLONG;
     if ((step->above && !tree_path_valid(step->path)) || strlen(path) > TREE_MAX_PATH ||
-        file_reader_open(&file, folder, name, walk->follow) < 0)
+        file_reader_open(&file, folder, name, follow) < 0)
         return walk_failed(walker, step, error);
     walk->files += !S_ISDIR(file.state.mode);
     walk->bytes += file.left;

@@ -75,7 +75,7 @@ int sync_apply(Wire *wire, const SyncHeader *header, Tree *tree, const char *pat
 typedef bool (*SyncFilter)(void *context, const char *path, mode_t *mode);
 
 typedef struct SyncWalk {
-    bool follow;
+    bool follow; /* symlinks below the start; the start itself is always followed */
     SyncFilter filter;
     void *context;
     uint64_t files, bytes;

@@ -44,7 +44,7 @@ static int read_tips(Fetch *fetch, Error **error) {
         AUTO_FREE char *name = strf("stash@%zu", count++);
         refs_set(&fetch->tips, name, line);
     }
-    REFS_FOREACH(ref, &fetch->box) {
+    REFS_FOREACH (ref, &fetch->box) {
         const char *branch = str_after(ref->key.path, "refs/heads/"),
                    *tag = str_after(ref->key.path, "refs/tags/");
         AUTO_FREE char *name = branch                                     ? xstrdup(branch)
@@ -86,15 +86,15 @@ static int host_refs(const Fetch *fetch, PathMap *refs, Error **error) {
 }
 
 static void add_ids(const PathMap *refs, const char *mark, Buf *lines) {
-    REFS_FOREACH(ref, refs)
-    buf_printf(lines, "%s%s\n", mark, ref->id);
+    REFS_FOREACH (ref, refs)
+        buf_printf(lines, "%s%s\n", mark, ref->id);
 }
 
 /* Whether the refs hold that commit. */
 static bool is_held(const Git *sealed, const char *id, const PathMap *refs) {
-    REFS_FOREACH(ref, refs)
-    if (streq(ref->id, id))
-        return true;
+    REFS_FOREACH (ref, refs)
+        if (streq(ref->id, id))
+            return true;
     AUTO_BUF Buf revisions = {0};
     Git git = *sealed;
     git.input = &revisions;
@@ -126,9 +126,9 @@ static int receive_objects(const Fetch *fetch, const char *quarantine, const Pat
     /* The box hears only of commits that it was given, or that came from it. */
     AUTO_BUF Buf revisions = {0};
     add_ids(&fetch->given, "", &revisions);
-    REFS_FOREACH(ref, host)
-    if (str_after(ref->key.path, below))
-        buf_printf(&revisions, "%s\n", ref->id);
+    REFS_FOREACH (ref, host)
+        if (str_after(ref->key.path, below))
+            buf_printf(&revisions, "%s\n", ref->id);
     if (refs_existing(&git, &revisions, "", error) < 0)
         return -1;
     AUTO_BUF Buf shared = {0};
@@ -188,13 +188,13 @@ static int move_refs(const Fetch *fetch, const Git *sealed, const PathMap *host,
     AUTO_BUF Buf rescues = {0};
     AUTO_REFS PathMap after = {0};
     AUTO_STRV Strv moved = {0};
-    REFS_FOREACH(ref, host)
-    if (!str_after(ref->key.path, below))
-        refs_set(&after, ref->key.path, ref->id);
+    REFS_FOREACH (ref, host)
+        if (!str_after(ref->key.path, below))
+            refs_set(&after, ref->key.path, ref->id);
     AUTO_REFS PathMap others = {0};
-    REFS_FOREACH(ref, &after)
-    refs_set(&others, ref->id, ref->id);
-    REFS_FOREACH(tip, &fetch->tips) {
+    REFS_FOREACH (ref, &after)
+        refs_set(&others, ref->id, ref->id);
+    REFS_FOREACH (tip, &fetch->tips) {
         AUTO_FREE char *name = strf("%s%s", below, tip->key.path);
         refs_set(&after, name, tip->id);
         if (streq(refs_get(host, name), tip->id))
@@ -203,7 +203,7 @@ static int move_refs(const Fetch *fetch, const Git *sealed, const PathMap *host,
         if (!map_find(&others, tip->id) && !map_find(&fetch->given, tip->id))
             strv_take(&moved, *fetch->folder ? strf("%s (in %s)", name, fetch->folder) : TAKE(name));
     }
-    REFS_FOREACH(ref, host) {
+    REFS_FOREACH (ref, host) {
         if (streq(refs_get(&after, ref->key.path), ref->id))
             continue;
         if (!map_find(&after, ref->key.path))
@@ -214,7 +214,7 @@ static int move_refs(const Fetch *fetch, const Git *sealed, const PathMap *host,
             strf("refs/agentbox-replaced/%s/%.12s", fetch->workspace->setup.box_name, ref->id);
         buf_printf(&rescues, "update %s %s\n", kept, ref->id);
         refs_set(&after, kept, ref->id);
-        workspace_notice(fetch->workspace, "What %s held before is kept as %s.", ref->key.path, kept);
+        workspace_notice(fetch->workspace, "what %s held before is kept as %s", ref->key.path, kept);
     }
     const Buf *steps[] = {&rescues, &deletions, &moves};
     for (size_t i = 0; i < COUNT(steps); i++)
@@ -230,12 +230,12 @@ static int pull_repo(Fetch *fetch, Request *request, Error **error) {
     if (read_tips(fetch, error) < 0)
         return -1;
     bool own = false, current = true;
-    REFS_FOREACH(tip, &fetch->tips)
-    own |= !map_find(&fetch->given, tip->id);
+    REFS_FOREACH (tip, &fetch->tips)
+        own |= !map_find(&fetch->given, tip->id);
     if (!fetch->repo && own)
         workspace_notice(fetch->workspace,
-                         "The commits of %s/%s stay in the box, since that folder is no repository on "
-                         "the host; run `git init` there and pull again.",
+                         "the commits of %s/%s stay in the box, since that folder is no repository on "
+                         "the host; run `git init` there and pull again",
                          fetch->workspace->setup.folder, fetch->folder);
     AUTO_REFS PathMap host = {0};
     if (!fetch->repo || !fetch->tips.count)
@@ -244,7 +244,7 @@ static int pull_repo(Fetch *fetch, Request *request, Error **error) {
         return -1;
     AUTO_FREE char *below = strf("refs/agentbox/%s/", fetch->workspace->setup.box_name);
     size_t held = 0;
-    REFS_FOREACH(ref, &host) {
+    REFS_FOREACH (ref, &host) {
         const char *name = str_after(ref->key.path, below);
         held += name != NULL;
         current &= !name || streq(refs_get(&fetch->tips, name), ref->id);
@@ -264,7 +264,7 @@ static int list_unsaved(Fetch *fetch, Request *request, Error **error) {
         return -1;
     AUTO_REFS PathMap host = {0};
     AUTO_SCRATCH char *scratch = NULL;
-    REFS_FOREACH(tip, &fetch->tips) {
+    REFS_FOREACH (tip, &fetch->tips) {
         if (map_find(&fetch->given, tip->id))
             continue;
         if (fetch->repo && !scratch &&

@@ -36,14 +36,14 @@ static int find_own_commits(Follow *follow, Error **error) {
     AUTO_BUF Buf revisions = {0};
     AUTO_BUF Buf own = {0};
     repo_given(follow->notes, &given);
-    REFS_FOREACH(ref, &follow->stage->refs)
-    refs_set(&given, ref->id, ref->id);
-    REFS_FOREACH(ref, &follow->box)
-    if (is_branch(ref->key.path) && !map_find(&given, ref->id))
-        buf_printf(&revisions, "%s\n", ref->id);
+    REFS_FOREACH (ref, &follow->stage->refs)
+        refs_set(&given, ref->id, ref->id);
+    REFS_FOREACH (ref, &follow->box)
+        if (is_branch(ref->key.path) && !map_find(&given, ref->id))
+            buf_printf(&revisions, "%s\n", ref->id);
     if (revisions.length) {
-        REFS_FOREACH(ref, &given)
-        buf_printf(&revisions, "^%s\n", ref->id);
+        REFS_FOREACH (ref, &given)
+            buf_printf(&revisions, "^%s\n", ref->id);
         if (box_git(follow->workspace, follow->folder,
                     ARGV("rev-list", "--ignore-missing", "--boundary", "--stdin"), &revisions, &own,
                     error) != 0)
@@ -54,9 +54,9 @@ static int find_own_commits(Follow *follow, Error **error) {
     for (char *rest = own.data, *line; (line = strsep(&rest, "\n"));)
         if (*line == '-')
             refs_set(&follow->earlier, line + 1, line + 1);
-    REFS_FOREACH(ref, &follow->box)
-    if (is_branch(ref->key.path) && (follow->follows || map_find(&given, ref->id)))
-        refs_set(&follow->earlier, ref->id, ref->id);
+    REFS_FOREACH (ref, &follow->box)
+        if (is_branch(ref->key.path) && (follow->follows || map_find(&given, ref->id)))
+            refs_set(&follow->earlier, ref->id, ref->id);
     return 0;
 }
 
@@ -82,9 +82,9 @@ static void plan_refs(const Follow *follow, Updates *updates) {
     refs_parse(&sent, json_str(follow->notes, "refs"));
     refs_parse(&followed, json_str(follow->notes, "followed"));
     bool mirrors = true;
-    REFS_FOREACH(ref, host)
-    mirrors &= !str_after(ref->key.path, MIRROR);
-    REFS_FOREACH(ref, host) {
+    REFS_FOREACH (ref, host)
+        mirrors &= !str_after(ref->key.path, MIRROR);
+    REFS_FOREACH (ref, host) {
         const char *name = ref->key.path, *branch = str_after(name, "refs/heads/");
         AUTO_FREE char *mirror = branch && mirrors && !follow->follows ? strf(MIRROR "%s", branch) : NULL;
         const char *before = refs_get(branch ? &followed : &sent, name),
@@ -97,7 +97,7 @@ static void plan_refs(const Follow *follow, Updates *updates) {
                         : !streq(name, "HEAD") && !streq(before, ref->id) && !theirs)
             plan(follow, updates, name, ref->id);
     }
-    REFS_FOREACH(ref, &follow->box) {
+    REFS_FOREACH (ref, &follow->box) {
         const char *name = ref->key.path, *mirrored = mirrors ? str_after(name, MIRROR) : NULL;
         AUTO_FREE char *original = mirrored ? strf("refs/heads/%s", mirrored) : NULL;
         bool dropped = str_after(name, "refs/heads/")
@@ -215,12 +215,14 @@ static int update(Follow *follow, Error **error) {
     return follow->follows ? move_checkout(follow, error) : 0;
 }
 
-static int push_repo(Workspace *workspace, const Repo *repo, Error **error) {
+static int push_repo(Workspace *workspace, Repo *repo, Error **error) {
     AUTO_STAGE Stage stage = {0};
     Follow follow = {
         .workspace = workspace, .repo = repo, .folder = repo->key.path, .stage = &stage, .follows = true};
     follow.notes = repo_notes(workspace, follow.folder);
-    int status = stage_prepare(workspace, repo, follow.notes, &stage, error);
+    int status = stage_take_early(repo, &stage)
+                     ? 1
+                     : stage_prepare(&workspace->setup, repo, follow.notes, &stage, error);
     if (status <= 0)
         return status;
     AUTO_JSON Json *given = describe(repo, &stage);
@@ -249,7 +251,7 @@ int repos_push(Workspace *workspace, Error **error) {
         } else if (workspace->wire.failure || streq(cause->kind, "disconnected")) {
             return error_move(error, &cause);
         } else {
-            workspace_notice(workspace, "Git in the box is behind %s: %s", repo->folder, cause->message);
+            workspace_notice(workspace, "git in the box is behind %s: %s", repo->folder, cause->message);
             repo->unsent = ++repo->failures < MAX_ATTEMPTS;
         }
         workspace->repos_stirred |= repo->unsent || repo->unwatched;

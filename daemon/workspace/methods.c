@@ -136,7 +136,7 @@ static int serve(Call *call, Job job, Request *request, Error **error) {
                  {"deleted", &request->deleted},     {"merged", &request->merged},
                  {"refused", &request->refused},     {"ignored", &request->ignored},
                  {"sensitive", &request->sensitive}, {"refs", &request->refs},
-                 {"conflicts", &request->conflicts}};
+                 {"conflicts", &request->conflicts}, {"links", &request->links}};
     for (size_t i = 0; i < COUNT(lists); i++)
         json_set(call->result, lists[i].key, report_paths(lists[i].paths, MAX_LISTED));
     /* What did get across must be told too, so a problem is part of the result and not an error. */

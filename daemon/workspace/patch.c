@@ -42,9 +42,9 @@ static int write_stream(Workspace *workspace, const Items *items, int fd) {
     AUTO_BUF Buf stream = {0};
     for (int side = 0; side < 2; side++) {
         buf_printf(&stream, "commit refs/heads/%s\ncommitter a <a> 0 +0000\ndata 0\n", side ? "box" : "base");
-        ITEMS_FOREACH(item, items)
-        if (add_file(workspace, item, side ? &item->box : &item->host, &stream, fd) < 0)
-            return -1;
+        ITEMS_FOREACH (item, items)
+            if (add_file(workspace, item, side ? &item->box : &item->host, &stream, fd) < 0)
+                return -1;
     }
     return flush(&stream, fd) < 0 || lseek(fd, 0, SEEK_SET) < 0 ? -1 : 0;
 }
@@ -67,7 +67,7 @@ int workspace_diff(Workspace *workspace, Request *request, Error **error) {
     AUTO_ITEMS Items items = {0};
     if (peer_changes(workspace, request, KEEP_SCRATCH, &changes, error) < 0)
         return -1;
-    ITEMS_FOREACH(item, &changes) {
+    ITEMS_FOREACH (item, &changes) {
         const char *path = item->entry->key.path;
         if (version_hollow(&item->box) && version_hollow(&item->entry->record.base))
             continue;

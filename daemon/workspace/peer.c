@@ -135,15 +135,33 @@ static void recover_lost_writes(Workspace *workspace) {
 
 static void start_afresh(Workspace *workspace) {
     Store *store = &workspace->store;
-    const char *before = json_str(store->notes, "root");
-    if (before && !streq(before, workspace->setup.root))
-        workspace_notice(workspace, "The earlier copy of the project stays at %s in the box.", before);
+
     for (Entry *entry = NULL; (entry = map_next(&store->entries, entry));)
         if (entry->record.base.mode)
             entry_settle(workspace, entry, &(Version){0}, &(FileState){0}, &(FileState){0});
     json_object_put(store->notes);
     store->notes = JSON_OBJECT("root", workspace->setup.root);
     store_notes_changed(store);
+}
+
+/* The copy moves with the home folder when the box's user is renamed. */
+static int follow_moved_root(Workspace *workspace, Error **error) {
+    Json *notes = workspace->store.notes;
+    const char *before = json_str(notes, "root");
+    SyncHeader answer;
+    if (!before || streq(before, workspace->setup.root))
+        return 0;
+    sync_send(&workspace->wire, (SyncHeader){.type = SYNC_STAT}, before);
+    peer_ask(workspace, 0);
+    if (!peer_answer(workspace, SYNC_RESULT, &answer, error) || peer_finish(workspace, error) < 0)
+        return -1;
+    if (answer.state.mode) {
+        workspace_notice(workspace, "the earlier copy of the project stays at %s in the box", before);
+    } else {
+        json_set_str(notes, "root", workspace->setup.root);
+        store_notes_changed(&workspace->store);
+    }
+    return 0;
 }
 
 int peer_greet(Workspace *workspace, Error **error) {
@@ -154,6 +172,8 @@ int peer_greet(Workspace *workspace, Error **error) {
         return -1;
     if (hello.number)
         return error_set(error, "%s", text);
+    if (follow_moved_root(workspace, error) < 0)
+        return -1;
     if ((hello.flags & SYNC_GONE) || !streq(json_str(store->notes, "root"), workspace->setup.root))
         start_afresh(workspace);
     if (peer_scan(workspace, false, error) < 0)
@@ -172,10 +192,10 @@ int peer_greet(Workspace *workspace, Error **error) {
 int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error) {
     if (!items->count)
         return 0;
-    ITEMS_FOREACH(item, items)
-    sync_send(&workspace->wire, (SyncHeader){.type = SYNC_GET}, item->entry->key.path);
+    ITEMS_FOREACH (item, items)
+        sync_send(&workspace->wire, (SyncHeader){.type = SYNC_GET}, item->entry->key.path);
     peer_ask(workspace, 0);
-    ITEMS_FOREACH(item, items) {
+    ITEMS_FOREACH (item, items) {
         SyncHeader data;
         if (!peer_answer(workspace, SYNC_DATA, &data, error))
             return -1;
@@ -199,7 +219,7 @@ int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error) {
 /* Drops the items whose files were only touched, and remembers that they were. */
 static void drop_unchanged(Workspace *workspace, Request *request, Items *items) {
     size_t kept = 0;
-    ITEMS_FOREACH(item, items) {
+    ITEMS_FOREACH (item, items) {
         Entry *entry = item->entry;
         if (item->failure) {
             errno = item->failure;
@@ -254,7 +274,7 @@ int peer_news(Workspace *workspace, Request *request, Error **error) {
     if (peer_fetch(workspace, &doubtful, KEEP_HASH, error) < 0)
         return -1;
     drop_unchanged(workspace, request, &doubtful);
-    ITEMS_FOREACH(item, &doubtful)
-    request_note(request, item->entry->key.path, &item->entry->record.base, &item->box);
+    ITEMS_FOREACH (item, &doubtful)
+        request_note(request, item->entry->key.path, &item->entry->record.base, &item->box);
     return 0;
 }

@@ -12,10 +12,23 @@ enum { FEW_FILES = 16 };
 
 static const FileState none;
 
+static bool leads_outside(Workspace *workspace, const Item *item) {
+    AUTO_BUF Buf target = {0};
+    return S_ISLNK(item->box.mode) &&
+           (item->box.size > TREE_MAX_PATH || store_load(&workspace->store, &item->box, &target) < 0 ||
+            link_leaves_tree(item->entry->key.path, buf_text(&target)));
+}
+
 /* Whether the box may change this path at all; if not, the request says why. */
 static bool admit(Workspace *workspace, Request *request, const Item *item) {
     const Entry *entry = item->entry;
     bool barred = tree_path_protected(entry->key.path) || repos_guard(workspace, entry->key.path);
+    /* Whatever the user later copied into or out of that name would be somewhere else. */
+    if (!barred && !(request->force && strv_has(&request->paths, entry->key.path)) &&
+        leads_outside(workspace, item)) {
+        strv_add(&request->links, entry->key.path);
+        return false;
+    }
     /* An ignored file would be a change that `git status` does not show. */
     if (!barred &&
         (entry->host.mode || !item->box.mode || scanner_admits(workspace->scanner, entry->key.path)))
@@ -38,7 +51,8 @@ static void decide(Workspace *workspace, Request *request, Item *item) {
     bool absent = workspace->setup.cloned && !item->host.mode;
     if (item->outcome == OUTCOME_CONFLICT && (request->force || absent))
         item->outcome = OUTCOME_TAKE;
-    if (request->force && request->paths.count && item->outcome == OUTCOME_MERGED)
+    if (request->force && ((request->paths.count && item->outcome == OUTCOME_MERGED) ||
+                           (S_ISDIR(item->box.mode) && !version_hollow(&item->host))))
         item->outcome = OUTCOME_TAKE;
     /* The box has deleted a file that the host ignores by now, and so keeps. */
     if (!item->box.mode && !entry->host.mode && !workspace->setup.cloned)
@@ -57,14 +71,6 @@ static void empty_folder(Workspace *workspace, const char *folder) {
     FileState result;
     for (size_t i = inside.count; i-- > 0;)
         tree_apply(&workspace->tree, inside.items[i].entry->key.path, &(TreeChange){0}, &result);
-}
-
-static bool is_sensitive(Workspace *workspace, const char *path, const Version *version) {
-    AUTO_BUF Buf target = {0};
-    if (S_ISLNK(version->mode) && store_load(&workspace->store, version, &target) == 0 &&
-        link_leaves_tree(path, buf_text(&target)))
-        return true;
-    return !version_hollow(version) && (path_is_sensitive(path) || repos_run(workspace, path));
 }
 
 static void write_item(Workspace *workspace, Request *request, Item *item, Strv *written) {
@@ -95,7 +101,7 @@ static void write_item(Workspace *workspace, Request *request, Item *item, Strv 
         strv_add(&request->merged, path);
     else
         request_note(request, path, &item->host, version);
-    if (is_sensitive(workspace, path, version))
+    if (!version_hollow(version) && (path_is_sensitive(path) || repos_run(workspace, path)))
         strv_add(&request->sensitive, path);
     strv_add(written, path);
     item->host = *version;
@@ -141,6 +147,22 @@ static int settle_item(Workspace *workspace, Request *request, Item *item, Error
     return 0;
 }
 
+/* A folder is no change of the box's, yet it may be the box's side of a conflict with a file. */
+static void add_forced_folders(Workspace *workspace, const Request *request, Items *items) {
+    LIST_FOREACH (node, &workspace->host_differs) {
+        Entry *entry = CONTAINER(node, Entry, host_differs);
+        const char *path = entry->key.path;
+        if (!S_ISDIR(entry->box.mode) || !entry->host.mode || S_ISDIR(entry->host.mode) ||
+            !version_hollow(&entry->record.base) ||
+            !(strv_has(&request->paths, path) || (entry->conflicted && request_covers(request, path))))
+            continue;
+        Item *item = items_add(items, entry);
+        item->box.mode = entry->box.mode;
+        item->box_state = entry->box;
+    }
+    items_sort(items);
+}
+
 static int pull_files(Workspace *workspace, Request *request, bool *rules_changed, Error **error) {
     AUTO_ITEMS Items changes = {0};
     AUTO_ITEMS Items items = {0};
@@ -148,20 +170,22 @@ static int pull_files(Workspace *workspace, Request *request, bool *rules_change
     if (peer_changes(workspace, request, KEEP_SCRATCH, &changes, error) < 0 ||
         host_refresh(workspace, false, error) < 0)
         return -1;
-    ITEMS_FOREACH(item, &changes)
-    if (admit(workspace, request, item))
-        decide(workspace, request, memcpy(items_add(&items, NULL), item, sizeof(*item)));
+    if (request->force)
+        add_forced_folders(workspace, request, &changes);
+    ITEMS_FOREACH (item, &changes)
+        if (admit(workspace, request, item))
+            decide(workspace, request, memcpy(items_add(&items, NULL), item, sizeof(*item)));
     for (size_t i = items.count; i-- > 0;)
         if (!items.items[i].box.mode)
             write_item(workspace, request, &items.items[i], &written);
-    ITEMS_FOREACH(item, &items)
-    if (item->box.mode)
-        write_item(workspace, request, item, &written);
+    ITEMS_FOREACH (item, &items)
+        if (item->box.mode)
+            write_item(workspace, request, item, &written);
     if (flush_written(workspace, &written, error) < 0)
         return -1;
-    ITEMS_FOREACH(item, &items)
-    if (settle_item(workspace, request, item, error) < 0)
-        return -1;
+    ITEMS_FOREACH (item, &items)
+        if (settle_item(workspace, request, item, error) < 0)
+            return -1;
     for (size_t i = 0; i < written.count; i++)
         *rules_changed |= streq(path_name(written.items[i]), ".gitignore");
     return 0;
@@ -184,7 +208,7 @@ static int warn_of_unignored(Workspace *workspace, Error **error) {
     if (exposed.count && !workspace->setup.cloned)
         workspace_notice(
             workspace,
-            "The pulled .gitignore no longer keeps %s out of the box; check it before the next command.",
+            "the pulled .gitignore no longer keeps %s out of the box; check it before the next command",
             names);
     return 0;
 }
@@ -215,7 +239,7 @@ int workspace_unsaved(Workspace *workspace, Request *request, Error **error) {
     /* In a clone, what is committed is as safe as its commit. */
     bool by_git = workspace->setup.cloned && items.count && repo_uncommitted(workspace, &uncommitted) == 0;
     tree_forget(&workspace->tree);
-    ITEMS_FOREACH(item, &items) {
+    ITEMS_FOREACH (item, &items) {
         bool on_host = host_read(workspace, item, KEEP_HASH) == 0 && version_equal(&item->host, &item->box);
         if (!on_host && !(by_git && !repo_lists(&uncommitted, item->entry->key.path)))
             request_note(request, item->entry->key.path, &item->entry->record.base, &item->box);

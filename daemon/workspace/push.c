@@ -15,7 +15,7 @@ static void settle(Workspace *workspace, Item *item, const FileState *box) {
 }
 
 static void skip_unreadable(Workspace *workspace, Item *item) {
-    workspace_notice(workspace, "Not copied to the box: %s: %m", item->entry->key.path);
+    workspace_notice(workspace, "not copied to the box: %s: %m", item->entry->key.path);
     list_remove(&item->entry->host_differs);
 }
 
@@ -69,6 +69,8 @@ static void take_result(Workspace *workspace, Request *request, Item *item, cons
         FileState state = result->state;
         state.unsure = false;
         settle(workspace, item, &state);
+    } else if (item->failure == ENOENT && workspace->setup.throwaway) {
+        list_remove(&entry->host_differs);
     } else if (errno == ESTALE || errno == ENOENT || (item->failure && errno == ENOTDIR)) {
         items_add(again, entry);
     } else if (item->failure == EACCES || item->failure == EPERM) {
@@ -94,9 +96,9 @@ static int send_items(Workspace *workspace, Request *request, Items *items, Item
     for (size_t i = items->count; i-- > 0;)
         if (!items->items[i].entry->host.mode)
             order[count++] = &items->items[i];
-    ITEMS_FOREACH(item, items)
-    if (item->entry->host.mode)
-        order[count++] = item;
+    ITEMS_FOREACH (item, items)
+        if (item->entry->host.mode)
+            order[count++] = item;
     for (size_t i = 0; i < count; i++)
         send_item(workspace, order[i], request->force, first);
     peer_ask(workspace, workspace->setup.throwaway ? 0 : SYNC_SCAN);
@@ -181,8 +183,8 @@ static int push_carefully(Workspace *workspace, Request *request, Items *items, 
     items_sort(items);
     if (host_refresh(workspace, false, error) < 0 || peer_fetch(workspace, items, KEEP_SCRATCH, error) < 0)
         return -1;
-    ITEMS_FOREACH(item, items)
-    decide(workspace, request, item, &sends);
+    ITEMS_FOREACH (item, items)
+        decide(workspace, request, item, &sends);
     return send_items(workspace, request, &sends, again, error);
 }
 
@@ -207,9 +209,9 @@ static int push_files(Workspace *workspace, Request *request, Error **error) {
         if (push_carefully(workspace, request, &batch, &items, error) < 0)
             return -1;
     }
-    ITEMS_FOREACH(item, &items)
-    strv_take(&request->failures,
-              strf("cannot copy %s to the box: it keeps changing", item->entry->key.path));
+    ITEMS_FOREACH (item, &items)
+        strv_take(&request->failures,
+                  strf("cannot copy %s to the box: it keeps changing", item->entry->key.path));
     return 0;
 }
 

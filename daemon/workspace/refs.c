@@ -30,8 +30,8 @@ void refs_parse(PathMap *refs, const char *text) {
 
 char *refs_text(const PathMap *refs) {
     AUTO_STRV Strv lines = {0};
-    REFS_FOREACH(ref, refs)
-    strv_take(&lines, strf("%s %s\n", ref->id, ref->key.path));
+    REFS_FOREACH (ref, refs)
+        strv_take(&lines, strf("%s %s\n", ref->id, ref->key.path));
     strv_sort(&lines);
     return strv_join(&lines, "");
 }
@@ -59,8 +59,8 @@ void repo_given(Json *notes, PathMap *given) {
     AUTO_REFS PathMap refs = {0};
     refs_parse(&refs, json_str(notes, "refs"));
     refs_parse(&refs, json_str(notes, "earlier"));
-    REFS_FOREACH(ref, &refs)
-    refs_set(given, ref->id, ref->id);
+    REFS_FOREACH (ref, &refs)
+        refs_set(given, ref->id, ref->id);
 }
 
 static int run_in_box(Workspace *workspace, const char *folder, const char *const *arguments,

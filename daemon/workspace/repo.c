@@ -96,7 +96,7 @@ static void take_setting(Workspace *workspace, Repo *repo, const char *origin, c
         AUTO_FREE char *hooks = resolve(repo->folder, value);
         free(repo->hooks);
         repo->hooks = in_project(workspace, hooks);
-    } else if (origin && fnmatch("include*.path", key, 0) == 0) {
+    } else if (fnmatch("include*.path", key, 0) == 0) {
         AUTO_FREE char *file = resolve(repo->top ? repo->top : "/", origin);
         AUTO_FREE char *folder = path_parent(file);
         AUTO_FREE char *included = resolve(folder, value);
@@ -125,7 +125,9 @@ static int read_config(Workspace *workspace, Repo *repo, char **excludes, Error 
         char *key = at + strlen(at) + 1, *value = key;
         next = key + strlen(key) + 1;
         strsep(&value, "\n");
-        take_setting(workspace, repo, str_after(at, "file:"), key, value ? value : "true", excludes);
+        /* The rest came from our own command line. */
+        if (str_after(at, "file:"))
+            take_setting(workspace, repo, str_after(at, "file:"), key, value ? value : "true", excludes);
     }
     return 0;
 }
@@ -198,6 +200,8 @@ static int read_pins(Repo *repo, Error **error) {
 }
 
 static void unload(Workspace *workspace, Repo *repo) {
+    AUTO_STAGE Stage unused = {0};
+    stage_take_early(repo, &unused);
     LIST_FOREACH (node, &workspace->watches) {
         if (CONTAINER(node, RepoWatch, node)->repo != repo)
             continue;
@@ -239,10 +243,12 @@ static void load(Workspace *workspace, Repo *repo) {
     AUTO_FREE char *excludes = config_home && *config_home ? tree_join(config_home, "git/ignore")
                                                            : tree_join(paths.home, ".config/git/ignore");
     AUTO_ERROR Error *error = NULL;
-    repo->usable =
-        read_config(workspace, repo, &excludes, &error) == 0 && repo->top && read_pins(repo, &error) == 0;
+    repo->usable = read_config(workspace, repo, &excludes, &error) == 0 && repo->top;
+    if (repo->usable && workspace->fills && !*repo->key.path)
+        stage_begin_early(workspace, repo);
+    repo->usable = repo->usable && read_pins(repo, &error) == 0;
     if (repo->top && error)
-        workspace_notice(workspace, "The box gets the files of %s without its repository: %s", repo->folder,
+        workspace_notice(workspace, "the box gets the files of %s without its repository: %s", repo->folder,
                          error->message);
     read_rules(workspace, repo, excludes);
     repo->unsent = repo->usable && !workspace->setup.without_git;

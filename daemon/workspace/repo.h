@@ -21,6 +21,7 @@ struct Repo {
     bool usable, sha256, partial, sparse;
     bool stale, unsent, unwatched;
     unsigned failures;
+    struct Early *early;
 };
 
 /* repo.c */
@@ -79,12 +80,17 @@ typedef struct Stage {
     char *tree;     /* how the host names the tree of HEAD */
     char *shallow;  /* the file's content */
     char *symbolic; /* lines of "NAME TARGET" */
+    bool packed;    /* with every object */
 } Stage;
 
 #define AUTO_STAGE __attribute__((cleanup(stage_clear)))
 
 /* Returns 0 if there is nothing to give, else 1 or -1. */
-int stage_prepare(Workspace *workspace, const Repo *repo, Json *notes, Stage *stage, Error **error);
+int stage_prepare(const Setup *setup, const Repo *repo, Json *notes, Stage *stage, Error **error);
+/* Prepares and packs a first copy on a thread of its own, while the files are on their way. The repository
+ * must not change until stage_take_early(), which says whether there is such a stage. */
+void stage_begin_early(const Workspace *workspace, Repo *repo);
+bool stage_take_early(Repo *repo, Stage *stage);
 /* Sends the objects that the box lacks, by the notes. */
 int stage_send_objects(Workspace *workspace, const Repo *repo, Json *notes, const Stage *stage,
                        Error **error);

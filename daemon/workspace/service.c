@@ -129,9 +129,18 @@ static bool is_current(const Session *session) {
     return has_copy(session) && (!session->workspace->setup.live || host_quiet(session->workspace));
 }
 
+/* Whether something has written to the copy since the last look. It may have removed it. */
+static bool was_disturbed(const Session *session) {
+    return session->alarm && !session->alarm->channel;
+}
+
+static int scan_job(Workspace *workspace, UNUSED Request *request, Error **error) {
+    return peer_scan(workspace, false, error);
+}
+
 static int before_exec(Box *box, Exec *exec, Error **error) {
     Session *session = session_of(box);
-    if ((!session->lock.held && is_current(session)) || !is_copied(box))
+    if ((!session->lock.held && is_current(session) && !was_disturbed(session)) || !is_copied(box))
         return 0;
     uint64_t begun = session->pushes;
     const Progress *progress = &exec->call->progress;
@@ -139,7 +148,9 @@ static int before_exec(Box *box, Exec *exec, Error **error) {
     if (session_lock(session, error) < 0)
         return -1;
     AUTO_UNLOCK Session *locked = session;
-    int status = source_provide(session, progress, &cause);
+    int status = was_disturbed(session) ? session_run(session, progress, scan_job, NULL, &cause) : 0;
+    if (status == 0)
+        status = source_provide(session, progress, &cause);
     /* A push that began while this command waited has done its work too. */
     if (status == 0 && !session->given_up && session->good_push <= begun && !is_current(session))
         status = push(session, progress, exec->call->params, &cause);
@@ -178,6 +189,17 @@ static void after_exec(Box *box, Exec *exec) {
     progress_notice(&exec->call->progress, "changed in the box: %s; `%s` brings %s to the host", names, pull,
                     changed.count > 1 ? "them" : "it");
     json_set(exec->call->result, "changed", report_paths(&changed, 100));
+}
+
+static void prepare_task(void *session) {
+    session_prepare(session);
+}
+
+/* A throw-away box lives for milliseconds, so the project is read while it starts. */
+static int activate(Box *box, UNUSED Error **error) {
+    if (box_throwaway(box) && source_is(box, "copy"))
+        task_spawn(&box->active_tasks, prepare_task, session_of(box));
+    return 0;
 }
 
 static int on_attach(Box *box, Arrival arrival, UNUSED Error **error) {
@@ -250,6 +272,8 @@ static void release(Box *box) {
 
 BOX_SERVICE(workspace_service) = {
     .order = ORDER_WORKSPACE,
+    .activate = activate,
+    .deactivate = on_detach,
     .attach = on_attach,
     .detach = on_detach,
     .up = on_up,

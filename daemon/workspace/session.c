@@ -98,7 +98,7 @@ bool session_is_open(const Session *session) {
            streq(session->project, session->box->project);
 }
 
-static int session_open(Session *session, Error **error) {
+static int open_host_half(Session *session, int (*work)(void *, Error **), Error **error) {
     Box *box = session->box;
     session_close(session);
     free(session->project);
@@ -106,8 +106,28 @@ static int session_open(Session *session, Error **error) {
     Workspace *workspace = session->workspace = xalloc(sizeof(Workspace));
     *workspace = (Workspace){.setup = make_setup(session), .tree = TREE_INIT, .events = -1};
     workspace->wire = wire_new(-1, -1, SILENCE_MS);
-    if (task_offload(open_work, workspace, error) < 0)
+    return task_offload(work, workspace, error);
+}
+
+static int prepare_work(void *workspace, Error **error) {
+    return workspace_open(workspace, error) < 0 ? -1 : host_refresh(workspace, false, error);
+}
+
+void session_prepare(Session *session) {
+    if (session_lock(session, NULL) < 0)
+        return;
+    if (!session->workspace && open_host_half(session, prepare_work, NULL) < 0)
+        session_close(session);
+    task_unlock(&session->lock);
+}
+
+static int session_open(Session *session, Error **error) {
+    Box *box = session->box;
+    AUTO_FREE char *store = session_store(box);
+    bool prepared = session->workspace && !session->remote && streq(session->workspace->setup.store, store);
+    if (!prepared && open_host_half(session, open_work, error) < 0)
         return -1;
+    Workspace *workspace = session->workspace;
     AUTO_JSON Json *request = exec_request(box, false);
     json_set_str(request, "op", "workspace");
     json_set_str(request, "root", workspace->setup.root);

@@ -41,6 +41,8 @@ int session_run(Session *session, const Progress *progress, Job job, Request *re
 /* Flushes the box's disk and then the store, and notes that nothing older can be lost. Takes the lock itself.
  */
 void session_settle(Session *session);
+/* Does the host's half of opening, which needs no running box. Takes the lock itself. */
+void session_prepare(Session *session);
 void session_close(Session *session);
 char *session_store(Box *box);
 

@@ -4,7 +4,7 @@
 
 #include "proto/file.h"
 
-#include <errno.h>
+#include <pthread.h>
 
 static int put(const Stage *stage, const char *name, const char *text, Error **error) {
     AUTO_FREE char *path = tree_join(stage->folder, name);
@@ -107,11 +107,12 @@ static int cut_to_prefix(const Repo *repo, const char *head, Stage *stage, Error
     return 1;
 }
 
-int stage_prepare(Workspace *workspace, const Repo *repo, Json *notes, Stage *stage, Error **error) {
+int stage_prepare(const Setup *setup, const Repo *repo, Json *notes, Stage *stage, Error **error) {
     AUTO_BUF Buf config = {0};
     AUTO_FREE char *objects = tree_join(repo->common, "objects");
+    AUTO_FREE char *near = strf("%s.%s", setup->store, *repo->key.path ? "inner" : "root");
     repo_format(repo, &config);
-    if (!(stage->folder = git_scratch(workspace->setup.store, config.data, objects, error)) ||
+    if (!(stage->folder = git_scratch(near, config.data, objects, error)) ||
         read_refs(repo, stage, error) < 0 || read_shallow(repo, notes, stage, error) < 0 ||
         copy_index(repo, stage, error) < 0)
         return -1;
@@ -120,7 +121,7 @@ int stage_prepare(Workspace *workspace, const Repo *repo, Json *notes, Stage *st
         return cut_to_prefix(repo, head, stage, error);
     stage->tree = head ? strf("%s^{tree}", head) : NULL;
     /* Only a box that follows the host needs the index as a tree. */
-    if (!workspace->setup.throwaway)
+    if (!setup->throwaway)
         stage->index = git_line(&(Git){.folder = stage->folder, .sealed = true},
                                 ARGV("-c", "core.fsync=none", "write-tree", "--missing-ok"), NULL);
     return 1;
@@ -154,14 +155,14 @@ static int make_pack(const Repo *repo, Json *notes, const Stage *stage, bool who
     AUTO_BUF Buf revisions = {0};
     AUTO_REFS PathMap given = {0};
     repo_given(notes, &given);
-    REFS_FOREACH(ref, &given)
-    buf_printf(&revisions, "%s\n", ref->id);
+    REFS_FOREACH (ref, &given)
+        buf_printf(&revisions, "%s\n", ref->id);
     if (json_str(notes, "tree"))
         buf_printf(&revisions, "%s\n", json_str(notes, "tree"));
     if (refs_existing(&git, &revisions, "^", error) < 0)
         return -1;
-    REFS_FOREACH(ref, &stage->refs)
-    buf_printf(&revisions, "%s\n", ref->id);
+    REFS_FOREACH (ref, &stage->refs)
+        buf_printf(&revisions, "%s\n", ref->id);
     if (stage->index)
         buf_printf(&revisions, "%s\n", stage->index);
     if (repo->partial && list_partial(&git, stage, whole, &revisions, error) < 0)
@@ -179,6 +180,40 @@ static int make_pack(const Repo *repo, Json *notes, const Stage *stage, bool who
         dir_make(packs, 0755, error) < 0 ? NULL : git_line(&git, (const char *const *)arguments.items, error);
     AUTO_FREE char *promise = id && *id && repo->partial ? strf("objects/pack/pack-%s.promisor", id) : NULL;
     return !id ? -1 : promise ? put(stage, promise, "", error) : 0;
+}
+
+typedef struct Early {
+    pthread_t thread;
+    const Setup *setup;
+    const Repo *repo;
+    Stage stage;
+} Early;
+
+static void *prepare_early(void *argument) {
+    Early *early = argument;
+    early->stage.packed = stage_prepare(early->setup, early->repo, NULL, &early->stage, NULL) > 0 &&
+                          make_pack(early->repo, NULL, &early->stage, true, NULL) == 0;
+    return NULL;
+}
+
+void stage_begin_early(const Workspace *workspace, Repo *repo) {
+    repo->early = xalloc(sizeof(Early));
+    *repo->early = (Early){.setup = &workspace->setup, .repo = repo};
+    if (pthread_create(&repo->early->thread, NULL, prepare_early, repo->early) != 0)
+        free(TAKE(repo->early));
+}
+
+/* After a failure the work is simply done again, and the cause is reported then. */
+bool stage_take_early(Repo *repo, Stage *stage) {
+    AUTO_FREE Early *early = TAKE(repo->early);
+    if (!early)
+        return false;
+    pthread_join(early->thread, NULL);
+    if (early->stage.packed)
+        *stage = early->stage;
+    else
+        stage_clear(&early->stage);
+    return stage->packed;
 }
 
 static bool in_update(UNUSED void *context, const char *path, UNUSED mode_t *mode) {
@@ -234,9 +269,9 @@ static int write_config(const Repo *repo, const Stage *stage, Error **error) {
 
 static int write_refs(const Stage *stage, Error **error) {
     AUTO_BUF Buf packed = {0};
-    REFS_FOREACH(ref, &stage->refs)
-    if (!streq(ref->key.path, "HEAD"))
-        buf_printf(&packed, "%s %s\n", ref->id, ref->key.path);
+    REFS_FOREACH (ref, &stage->refs)
+        if (!streq(ref->key.path, "HEAD"))
+            buf_printf(&packed, "%s %s\n", ref->id, ref->key.path);
     AUTO_FREE char *symbolic = xstrdup(stage->symbolic);
     for (char *rest = symbolic, *line; (line = strsep(&rest, "\n")) && *line;) {
         const char *name = strsep(&line, " ");
@@ -248,8 +283,9 @@ static int write_refs(const Stage *stage, Error **error) {
 }
 
 int stage_send_all(Workspace *workspace, const Repo *repo, const Stage *stage, Error **error) {
-    if (make_pack(repo, NULL, stage, true, error) < 0 || write_config(repo, stage, error) < 0 ||
-        write_refs(stage, error) < 0 || send_files(workspace, repo, stage, in_first_copy, error) < 0)
+    if ((!stage->packed && make_pack(repo, NULL, stage, true, error) < 0) ||
+        write_config(repo, stage, error) < 0 || write_refs(stage, error) < 0 ||
+        send_files(workspace, repo, stage, in_first_copy, error) < 0)
         return -1;
     AUTO_FREE char *path = tree_join(repo->key.path, ".git/HEAD");
     AUTO_FREE char *head =

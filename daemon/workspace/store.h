@@ -37,7 +37,7 @@ typedef struct Entry {
     Record record;
     FileState host, box; /* as the scanners last saw it */
     List host_differs, box_differs, unsaved;
-    bool pinned, announced;
+    bool pinned, announced, conflicted;
 } Entry;
 
 /* A file that is only appended to. */

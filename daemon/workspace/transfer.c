@@ -10,7 +10,8 @@ enum { SILENCE_MS = 120000, MAX_DOWNLOAD_ENTRIES = 2000000 };
 
 typedef struct Job {
     Transfer *transfer;
-    Wire wire;
+    int fd;
+    int (*run)(Wire *wire, Transfer *transfer, Error **error);
 } Job;
 
 /* Ends the batch and reads its one answer, if it has any. */
@@ -36,24 +37,22 @@ static char *kept_name(const char *source) {
     return xstrdup(str_ends(source, "/.") ? "" : path_name(plain));
 }
 
-static int upload_work(void *argument, Error **error) {
-    Job *job = argument;
-    Transfer *transfer = job->transfer;
+static int transfer_send(Wire *wire, Transfer *transfer, Error **error) {
     AUTO_FREE char *named = tree_normalise(transfer->box);
     AUTO_FREE char *name = kept_name(transfer->host);
     SyncHeader answer = {0};
     if (transfer->into) {
         AUTO_FREE char *ignored = NULL;
-        sync_send(&job->wire, (SyncHeader){.type = SYNC_STAT}, named);
-        if (conclude(&job->wire, &answer, &ignored, error) < 0)
+        sync_send(wire, (SyncHeader){.type = SYNC_STAT}, named);
+        if (conclude(wire, &answer, &ignored, error) < 0)
             return -1;
     }
     bool inside = transfer->into && (S_ISDIR(answer.state.mode) || str_ends(transfer->box, "/"));
     AUTO_FREE char *target = tree_join(named, inside ? name : "");
     AUTO_FREE char *failed = NULL;
     SyncWalk walk = {.follow = transfer->follow, .filter = transfer->filter, .context = transfer->context};
-    if (sync_send_tree(&job->wire, transfer->host, target, &walk, error) < 0 ||
-        conclude(&job->wire, &answer, &failed, error) < 0)
+    if (sync_send_tree(wire, transfer->host, target, &walk, error) < 0 ||
+        conclude(wire, &answer, &failed, error) < 0)
         return -1;
     transfer->files = walk.files;
     transfer->bytes = walk.bytes;
@@ -64,23 +63,23 @@ static int upload_work(void *argument, Error **error) {
 }
 
 /* The user chose the target, so links on the way to it count. The box chooses only what lies below it. */
-static int take_entry(Job *job, SyncHeader *header, Tree *tree, const char *target, const char *below,
-                      Error **error) {
+static int take_entry(Wire *wire, Transfer *transfer, SyncHeader *header, Tree *tree, const char *target,
+                      const char *below, Error **error) {
     AUTO_FREE char *path = tree_join(path_name(target), below);
-    if (*below && !tree_path_valid(below))
+    if (*below ? !tree_path_valid(below) : S_ISLNK(header->number))
         return error_set(error, "the box sent the path \"%.200s\", which is not allowed", below);
     if (tree_path_protected(below)) {
-        job->transfer->refused++;
+        transfer->refused++;
         return 0;
     }
     FileState result;
     header->flags = SYNC_ANY;
     header->number &= S_IFMT | 0755;
     errno = EINVAL;
-    if (!(header->number & S_IFMT) || sync_apply(&job->wire, header, tree, path, &result) < 0)
+    if (!(header->number & S_IFMT) || sync_apply(wire, header, tree, path, &result) < 0)
         return error_errno(error, "cannot write %s%s%s", target, *below ? "/" : "", below);
-    job->transfer->files += !S_ISDIR(header->number);
-    job->transfer->bytes += result.size;
+    transfer->files += !S_ISDIR(header->number);
+    transfer->bytes += result.size;
     return 0;
 }
 
@@ -89,6 +88,10 @@ static char *download_target(const Transfer *transfer, Error **error) {
     bool folder = stat(transfer->host, &status) == 0 && S_ISDIR(status.st_mode);
     if (!folder && str_ends(transfer->host, "/")) {
         error_set(error, "there is no folder %s", transfer->host);
+        return NULL;
+    }
+    if (!folder && stat(transfer->host, &status) == 0 && !S_ISREG(status.st_mode)) {
+        error_set(error, "%s is not a file; `agentbox exec -- cat PATH` writes to a stream", transfer->host);
         return NULL;
     }
     AUTO_FREE char *real = folder ? realpath(transfer->host, NULL) : NULL;
@@ -101,21 +104,20 @@ static char *download_target(const Transfer *transfer, Error **error) {
     return NULL;
 }
 
-static int download_work(void *argument, Error **error) {
-    Job *job = argument;
-    AUTO_FREE char *target = download_target(job->transfer, error);
+int transfer_receive(Wire *wire, Transfer *transfer, Error **error) {
+    AUTO_FREE char *target = download_target(transfer, error);
     if (!target)
         return -1;
     AUTO_FREE char *parent = path_parent(target);
     AUTO_TREE Tree tree = TREE_INIT;
     if (tree_open(&tree, parent) < 0)
         return error_errno(error, "cannot open %s", parent);
-    sync_send(&job->wire, (SyncHeader){.type = SYNC_TREE}, job->transfer->box);
-    sync_send(&job->wire, (SyncHeader){.type = SYNC_END}, "");
-    wire_flush(&job->wire);
+    sync_send(wire, (SyncHeader){.type = SYNC_TREE}, transfer->box);
+    sync_send(wire, (SyncHeader){.type = SYNC_END}, "");
+    wire_flush(wire);
     for (int count = 0; count < MAX_DOWNLOAD_ENTRIES; count++) {
         SyncHeader header;
-        const char *path = sync_receive(&job->wire, &header);
+        const char *path = sync_receive(wire, &header);
         if (!path)
             return error_errno(error, "lost contact with the box");
         if (header.type == SYNC_RESULT && !header.number)
@@ -127,13 +129,20 @@ static int download_work(void *argument, Error **error) {
             return -1;
         }
         const char *below = streq(path, ".") ? "" : str_after(path, "./");
-        if (take_entry(job, &header, &tree, target, below ? below : path, error) < 0)
+        if (take_entry(wire, transfer, &header, &tree, target, below ? below : path, error) < 0)
             return -1;
     }
     return error_kind(error, "limit", "the box sent more than the limit of %d files", MAX_DOWNLOAD_ENTRIES);
 }
 
-static int run(Box *box, Transfer *transfer, int (*work)(void *, Error **), Error **error) {
+static int work(void *argument, Error **error) {
+    Job *job = argument;
+    AUTO_WIRE Wire wire = wire_new(job->fd, job->fd, SILENCE_MS);
+    return job->run(&wire, job->transfer, error);
+}
+
+static int run(Box *box, Job job, Error **error) {
+    Transfer *transfer = job.transfer;
     if (strlen(transfer->box) > TREE_MAX_PATH)
         return error_kind(error, "limit", "a path in the box may have at most %d bytes", TREE_MAX_PATH);
     AUTO_JSON Json *request = exec_request(box, transfer->root);
@@ -142,18 +151,17 @@ static int run(Box *box, Transfer *transfer, int (*work)(void *, Error **), Erro
     AUTO_CLOSE int fd = remote ? remote_socket(remote, error) : -1;
     if (fd < 0)
         return -1;
-    Job job = {.transfer = transfer, .wire = wire_new(fd, fd, SILENCE_MS)};
+    job.fd = fd;
     box_hold(box);
     int status = task_offload(work, &job, error);
     box_unhold(box);
-    wire_clear(&job.wire);
     return status;
 }
 
 int transfer_upload(Box *box, Transfer *transfer, Error **error) {
-    return run(box, transfer, upload_work, error);
+    return run(box, (Job){.transfer = transfer, .run = transfer_send}, error);
 }
 
 int transfer_download(Box *box, Transfer *transfer, Error **error) {
-    return run(box, transfer, download_work, error);
+    return run(box, (Job){.transfer = transfer, .run = transfer_receive}, error);
 }

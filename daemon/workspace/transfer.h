@@ -22,3 +22,5 @@ typedef struct Transfer {
 /* Both replace files and merge into folders. They fail with error->number ENOENT if the source is missing. */
 int transfer_upload(Box *box, Transfer *transfer, Error **error);
 int transfer_download(Box *box, Transfer *transfer, Error **error);
+/* The part of a download that blocks, and that takes the word of the box. */
+int transfer_receive(Wire *wire, Transfer *transfer, Error **error);

@@ -39,6 +39,7 @@ void entry_settle(Workspace *workspace, Entry *entry, const Version *base, const
                   const FileState *box) {
     store_record(&workspace->store, entry,
                  &(Record){.base = *base, .host_synced = *host, .box_synced = *box});
+    entry->conflicted = false;
     entry_classify(workspace, entry);
     /* An unsure state waits for the scanner's next word, which is sure to come if the file changes. */
     if (host->unsure && file_state_equal(host, &entry->host))
@@ -70,7 +71,9 @@ int workspace_open(Workspace *workspace, Error **error) {
         workspace->events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     /* A missing folder fails only what needs it: the box's work can be listed and rescued without. */
     tree_open(&workspace->tree, setup->folder);
+    workspace->fills = !json_get(workspace->store.notes, "repos") && !setup->cloned && !setup->without_git;
     AUTO_FREE char *excluded = strf("%s\n%s", setup->excluded, repo_visit(workspace, "")->hidden);
+    workspace->fills = false;
     const ScanOptions options = {.excluded = excluded,
                                  .included = setup->included,
                                  .events = workspace->events,
@@ -122,6 +125,9 @@ bool host_quiet(const Workspace *workspace) {
 }
 
 int host_refresh(Workspace *workspace, bool thorough, Error **error) {
+    /* A throw-away box gets the project as it was when first looked at. */
+    if (workspace->setup.throwaway && workspace->scanned && !thorough)
+        return 0;
     bool moved = !folder_in_place(workspace);
     if (moved && tree_open(&workspace->tree, workspace->setup.folder) < 0)
         return error_errno(error, "cannot open the project's source, %s", workspace->setup.folder);
@@ -135,7 +141,7 @@ int host_refresh(Workspace *workspace, bool thorough, Error **error) {
     workspace->scanned = true;
     AUTO_FREE char *trouble = scanner_take_trouble(workspace->scanner);
     if (trouble)
-        workspace_notice(workspace, "Not copied to the box: %s", trouble);
+        workspace_notice(workspace, "not copied to the box: %s", trouble);
     return 0;
 }
 
@@ -174,6 +180,7 @@ void request_conflict(Workspace *workspace, Request *request, const char *path) 
             length = (size_t)(slash - path);
     }
     AUTO_FREE char *named = xstrndup(path, length);
+    ((Entry *)map_find(&workspace->store.entries, named))->conflicted = true;
     if (!path[length] || !strv_has(&request->conflicts, named))
         strv_take(&request->conflicts, TAKE(named));
 }
@@ -202,12 +209,13 @@ void request_forget_problems(Request *request) {
     strv_clear(&request->failures);
     strv_clear(&request->refused);
     strv_clear(&request->ignored);
+    strv_clear(&request->links);
 }
 
 void request_clear(Request *request) {
     Strv *lists[] = {&request->paths,   &request->added,     &request->modified, &request->deleted,
                      &request->merged,  &request->conflicts, &request->failures, &request->refused,
-                     &request->ignored, &request->sensitive, &request->refs};
+                     &request->ignored, &request->sensitive, &request->refs,     &request->links};
     for (size_t i = 0; i < COUNT(lists); i++)
         strv_clear(lists[i]);
 }

@@ -51,6 +51,7 @@ typedef struct Workspace {
     bool has_news; /* a scan on another errand saw changes that the user has not heard of */
     bool spent;    /* it must be opened again before the next use */
     bool owes_push;
+    bool fills; /* while it is opened: the first copy comes next */
 } Workspace;
 
 /* One path on its way through a push or a pull. */
@@ -78,8 +79,9 @@ typedef struct Request {
     bool force;
     bool thorough; /* trust no events */
     Strv added, modified, deleted, merged;
-    Strv conflicts, failures; /* paths; sentences */
-    Strv refused, ignored, sensitive, refs;
+    Strv conflicts, failures;     /* paths; sentences */
+    Strv refused, ignored, links; /* left out of a pull */
+    Strv sensitive, refs;
     int patch; /* a descriptor */
 } Request;
 

@@ -41,24 +41,27 @@ static void on_repository(void *context, const char *folder, Buf *rules) {
     sync_send(&session->server.wire, (SyncHeader){.type = SYNC_REPOSITORY}, folder);
 }
 
-static int make_root(const char *path, const Account *account, bool *made) {
+static int make_root(const char *path, const Account *account) {
     if (file_exists(path))
         return 0;
     AUTO_FREE char *parent = path_parent(path);
-    *made = true;
-    return make_root(parent, account, made) < 0 || mkdir(path, 0755) < 0
-               ? -1
-               : chown(path, account->uid, account->gid);
+    return make_root(parent, account) < 0 || mkdir(path, 0755) < 0 ? -1
+                                                                   : chown(path, account->uid, account->gid);
 }
 
-static int enter(Session *session, bool *made, Error **error) {
+static bool is_empty(const char *folder) {
+    AUTO_STRV Strv names = {0};
+    return dir_list(folder, &names, NULL) == 0 && !names.count;
+}
+
+static int enter(Session *session, Error **error) {
     Server *server = &session->server;
     AUTO_ACCOUNT Account account = {0};
     if (!server->root)
         return error_set(error, "the request names no folder");
     if (account_find(json_str(session->request, "user"), &account, error) < 0)
         return -1;
-    if (make_root(server->root, &account, made) < 0)
+    if (make_root(server->root, &account) < 0)
         return error_errno(error, "cannot create %s in the box", server->root);
     if (account_enter(&account, error) < 0)
         return -1;
@@ -71,7 +74,7 @@ static int enter(Session *session, bool *made, Error **error) {
     return 0;
 }
 
-/* Its first message says whether it could start, whether it had to make the folder, and which boot this is.
+/* Its first message says whether it could start, whether the folder is empty, and which boot this is.
  */
 __attribute__((noreturn)) static void session_main(Json *request, int in, int out) {
     dup2(in, STDIN_FILENO);
@@ -84,11 +87,12 @@ __attribute__((noreturn)) static void session_main(Json *request, int in, int ou
     *server = (Server){wire_new(STDIN_FILENO, STDOUT_FILENO, -1), TREE_INIT, json_str(request, "root")};
     Error *error = NULL;
     Buf boot = {0};
-    bool made = false;
     file_read("/proc/sys/kernel/random/boot_id", KIB, &boot, NULL);
-    int status = enter(&session, &made, &error);
+    int status = enter(&session, &error);
     sync_send(&server->wire,
-              (SyncHeader){.type = SYNC_RESULT, .number = status < 0, .flags = made ? SYNC_GONE : 0},
+              (SyncHeader){.type = SYNC_RESULT,
+                           .number = status < 0,
+                           .flags = status == 0 && is_empty(server->root) ? SYNC_GONE : 0},
               error ? error->message : buf_text(&boot));
     if (wire_flush(&server->wire) < 0 || status < 0)
         _exit(1);
