@@ -99,9 +99,9 @@ def test_jobs_outlive_the_daemon(box):
 def test_jobs_outlive_the_helper(vm):
     name = start(vm, "id -u; sleep 600", "--root")
     main_pid = "systemctl show --value -p MainPID agentbox-guest"
-    helper = vm.sh(main_pid).strip()
+    helper = vm.sh(main_pid, root=True).strip()
     vm.sh(f"kill -9 {helper}", root=True, check=False)
-    wait_until(lambda: vm.sh(main_pid, check=False).strip() not in ("", helper))
+    wait_until(lambda: vm.sh(main_pid, root=True, check=False).strip() not in ("", helper))
     assert job(vm, name)["state"] == "running"
     assert vm.json("kill", name)["exitCode"] == 143
     assert vm.run("logs", name).stdout == "0\n"
