@@ -13,7 +13,7 @@ static bool quitting;
 static WaitQueue quit;
 
 void daemon_live(TaskGroup *group) {
-    TABLE_FOREACH(task, daemon_tasks)
+    TABLE_FOREACH (task, daemon_tasks)
         task_spawn(group, (*task)->run, NULL);
     sd_notify(false, "READY=1");
     uint64_t watchdog_us = 0;
@@ -33,8 +33,8 @@ void daemon_quit(void) {
 }
 
 static int info_run(Call *call, UNUSED Error **error) {
-    AUTO_JSON Json *info = JSON_OBJECT("version", VERSION, "state", paths.state, "cache", paths.cache, "run", paths.run,
-                                       "data", paths.data);
+    AUTO_JSON Json *info = JSON_OBJECT("version", VERSION, "state", paths.state, "cache", paths.cache, "run",
+                                       paths.run, "data", paths.data);
     json_merge(call->result, info);
     json_set_int(call->result, "pid", getpid());
     return 0;

@@ -23,7 +23,8 @@ def test_package_shell_and_checks(nix):
       derivations = map (output: output.drvPath) ([ package flake.devShells.{SYSTEM}.default ]
         ++ builtins.attrValues flake.checks.{SYSTEM});
     }}""", with_nixpkgs=True)
-    assert subprocess.check_output([BUILD / "agentbox", "--version"], text=True).split()[1] == outputs["version"]
+    printed = subprocess.check_output([BUILD / "agentbox", "--version"], text=True)
+    assert printed.split()[1] == outputs["version"]
     assert outputs["static"] and outputs["library"] and len(set(outputs["derivations"])) == 4
 
 

@@ -1,4 +1,5 @@
 """The manual page and the completions, held against --help and run in the real shells."""
+import os
 import re
 import shlex
 import shutil
@@ -65,7 +66,8 @@ def test_markdown_has_each_command_and_whole_tables(helps):
 
 def test_every_command_and_option_is_offered(helps):
     def offered(*words):
-        return {line.split("\t")[0] for line in agentbox("completions", "bash", "--", *words).splitlines()[1:]}
+        answer = agentbox("completions", "bash", "--", *words)
+        return {line.split("\t")[0] for line in answer.splitlines()[1:]}
 
     for name, text in helps.items():
         *before, last = name.split()
@@ -103,7 +105,8 @@ def complete(shell, line, folder):
     argv = {"bash": ["-c", BASH, "bash", scripts, line], "zsh": ["-fc", ZSH + ":", "zsh", scripts, line],
             "fish": ["--no-config", "-c", fish]}[shell]
     (folder / "offered").write_text("")
-    text = output(shell, *argv, cwd=folder, env={"PATH": f"{BUILD}:/usr/bin:/bin", "HOME": str(folder / "home")})
+    env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "HOME": str(folder / "home")}
+    text = output(shell, *argv, cwd=folder, env=env)
     return {row.split("\t")[0] for row in text.splitlines() if row}
 
 
