@@ -44,7 +44,7 @@ def wake_ups(pid: int) -> int:
 
 def idle(bench: Bench) -> None:
     pid = bench.host.daemon_pid()
-    time.sleep(2)
+    time.sleep(IDLE_SECONDS)  # the timers of the last command run out
     before = wake_ups(pid)
     time.sleep(IDLE_SECONDS)
     bench.at_most(f"idle daemon with one box: wake-ups in {IDLE_SECONDS} s", wake_ups(pid) - before, 0)

@@ -3,7 +3,7 @@
 release=$1 arch=$2 keyring=$3
 
 packages=systemd,systemd-sysv,openssh-server,sudo,git,ca-certificates,nftables,procps,curl
-packages+=,kmod,e2fsprogs,iproute2,libnss-myhostname,netbase,less,nano,xz-utils
+packages+=,dbus,kmod,e2fsprogs,iproute2,libnss-myhostname,netbase,less,nano,xz-utils
 
 bootstrap() {
     local sources=()

@@ -64,8 +64,8 @@ trim_boot() {
     # Each unit that a target wants is parsed before the first one starts, so unwanted links go altogether.
     for link in root/usr/lib/systemd/system/{sysinit,sockets,multi-user,timers,local-fs}.target.wants/*; do
         case ${link##*/} in
-        systemd-journald* | systemd-tmpfiles-setup.service | systemd-sysctl.service | dbus.*) ;;
-        systemd-logind.service | systemd-modules-load.service | dev-mqueue.mount | \*) ;;
+        systemd-journald* | systemd-tmpfiles-setup.service | systemd-sysctl.service | dbus.socket) ;;
+        systemd-modules-load.service | dev-mqueue.mount | \*) ;;
         *) mask "$units/$(basename "${link%/*}")" "${link##*/}" ;;
         esac
     done
