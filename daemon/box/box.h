@@ -118,6 +118,7 @@ struct Box {
     bool warm;         /* the last start continued from saved memory */
     Progress progress; /* goes to the box's log, and to the calls that wait for the box */
 
+    WaitQueue held;          /* woken by box_hold() */
     TaskGroup active_tasks;  /* cancelled when the box stops; they go on while it is suspended */
     TaskGroup session_tasks; /* cancelled when the session with the helper ends */
 

@@ -101,6 +101,7 @@ Call *box_caller(Box *box) {
 
 void box_hold(Box *box) {
     box->holds++;
+    waitq_wake(&box->held);
 }
 
 void box_unhold(Box *box) {

@@ -155,14 +155,6 @@ static void attend_task(UNUSED void *argument) {
         daemon_log(LOG_WARNING, NULL, "%s", error->message);
 }
 
-/* Its daemon may have died since the start. */
-static void attend_before_stop(Box *box) {
-    if (vm_pid(box->id))
-        attend_task(NULL);
-}
-
-BOX_SERVICE(attend_service) = {.order = ORDER_SYSTEM, .before_stop = attend_before_stop};
-
 static int vm_reconnect(Box *box) {
     AUTO_FREE char *marker = domain_file(box->id, "paused");
     AUTO_ERROR Error *error = NULL;

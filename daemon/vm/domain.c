@@ -74,8 +74,7 @@ static void place(xmlNode *device, const char *slot) {
 static xmlNode *add_disk(xmlNode *devices, const char *path, const char *target, const char *serial, const char *slot) {
     bool writable = streq(serial, "root");
     xmlNode *disk = XML_ADD(devices, "disk", "type", "file", "device", "disk");
-    XML_ADD(disk, "driver", "name", "qemu", "type", writable ? "qcow2" : "raw", writable ? "discard" : NULL, "unmap",
-            "error_policy", "report");
+    XML_ADD(disk, "driver", "name", "qemu", "type", writable ? "qcow2" : "raw", writable ? "discard" : NULL, "unmap");
     XML_ADD(disk, "source", "file", path);
     XML_ADD(disk, "target", "dev", target, "bus", "virtio");
     XML_TEXT(disk, "serial", serial);

@@ -6,6 +6,7 @@
 #include "daemon/vm/private.h"
 
 #include "daemon/base/io.h"
+#include "daemon/base/paths.h"
 #include "daemon/box/store.h"
 #include "proto/file.h"
 
@@ -80,7 +81,8 @@ static int save_memory(Box *box, Json *disk, Error **error) {
     AUTO_FREE char *path = name ? store_path(name) : NULL;
     if (!path || virt_switch_layer(box->id, path, error) < 0 || virt_save_memory(box->id, error) < 0) {
         store_want_sweep();
-        return -1;
+        /* QEMU reports it as a mere I/O error. */
+        return host_disk_is_full() ? error_prefix(error, "No space left on the disk that holds %s", paths.state) : -1;
     }
     json_set_str(disk, "memory", name);
     return 0;

@@ -47,6 +47,9 @@ int vm_mark_paused(Box *box, Error **error);
 /* Lets a paused VM run, on its real top layer. Its saved memory is stale from then on, and is dropped first. */
 int vm_resume(Box *box, Error **error);
 
+/* stall.c */
+bool host_disk_is_full(void);
+
 /* template.c */
 /* Gives a box that has no disk yet the disk and memory of a template, if one fits its machine. */
 bool template_use(Box *box);

@@ -30,7 +30,10 @@ static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static virConnectPtr embedded;
 
 static int virt_error(Error **error, const char *doing) {
-    return error_set(error, "libvirt cannot %s: %s", doing, virGetLastErrorMessage());
+    AUTO_FREE char *message = xstrdup(virGetLastErrorMessage());
+    for (char *at = message; (at = strpbrk(at, "\r\n"));)
+        *at = ' ';
+    return error_set(error, "libvirt cannot %s: %s", doing, message);
 }
 
 static void stay_silent(UNUSED void *context, UNUSED virErrorPtr error) {

@@ -1,0 +1,61 @@
+"""A guest that turns on the daemon, or on itself."""
+import subprocess
+import time
+from pathlib import Path
+
+from harness import wait_until
+
+# Takes the helper's place on the port, and answers each greeting with another kind of abuse.
+IMPOSTOR = r"""
+use Fcntl;
+select(undef, undef, undef, 0.05) until sysopen($port, (glob "/dev/vport*")[0], O_RDWR);
+$magic = "\x89agentbox-link\r\n";
+sub put { my $bytes = shift; substr($bytes, 0, syswrite($port, $bytes) || 0) = "" while length $bytes }
+sub frame { my ($channel, $type, $body) = @_; pack("VVVV", $tag, $channel, length $body, $type) . $body . pack("V", $tag) }
+@abuses = (
+    sub { put frame(2 * $_, 1, '{"op":"dial","host":"\u001b[2J.test","port":1}') . frame(2 * $_, 6, "x" x 60000) for 1 .. 700 },
+    sub { put frame(0, 4, "[" x 65536) for 1 .. 40 },
+    sub { put frame(1, 6, "x" x 65536) . frame(1, 8, "\xff" x 4) for 1 .. 10 },
+    sub { put frame(2 * $_ - 1, 3, '{"error":"\u001b]0;owned\u0007"}') for 1 .. 20 },
+    sub { put pack("VVVV", $tag, 1, 0xffffffff, 6) },
+);
+put "\0" x 70000 . $magic . pack("VV", 1, 0);
+while (1) {
+    sysread($port, $seen, 65536, length $seen) or select(undef, undef, undef, 0.05);
+    next unless $seen =~ s/.*\Q$magic\E.{4}(.{4})//s;
+    $tag = unpack("V", $1);
+    put $magic . pack("VV", 1, $tag);
+    $abuses[$round++ % @abuses]->();
+    put "\0" x 70000;
+}
+"""
+
+
+def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
+    other, box = shared_box("bwrap"), project(files={"file": "mine\n"})
+    box.sh("cat > /tmp/impostor.pl", input=IMPOSTOR)
+    box.run("snapshot", "save", "honest")
+    daemon = box.host.daemon_pid()
+
+    def resident():
+        return int(Path(f"/proc/{daemon}/statm").read_text().split()[1]) * 4096
+
+    before = resident()
+    box.run("exec", "--root", "-c", r"printf '\033[2Jconsole\a\n' >/dev/console; "
+            "systemd-run sh -c 'systemctl stop agentbox-guest; perl /tmp/impostor.pl'")
+    wait_until(lambda: box.rpc("status")["state"] == "failed", 120)
+    for _ in range(5):
+        assert other.sh("cat README") == "hello\n"
+        time.sleep(0.2)
+    assert box.host.daemon_pid() == daemon and resident() - before < 400 << 20
+    for words in (["status"], ["list"], ["logs"], ["net", "log"]):
+        done = box.run(*words, check=False)
+        assert not set(done.stdout + done.stderr) & {"\x1b", "\x07"}
+    assert (box.path / "file").read_text() == "mine\n"
+
+    box.run("snapshot", "restore", "honest")
+    assert box.sh("cat file") == "mine\n"
+
+    with box.popen("exec", "-c", "tail /dev/zero; echo survived", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                   stderr=subprocess.DEVNULL) as hog:
+        assert hog.communicate(timeout=300)[0] == b"survived\n"
