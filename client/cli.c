@@ -16,7 +16,7 @@ const CliCommand **cli_commands(void) {
     if (sorted)
         return sorted;
     size_t count = 0;
-    TABLE_FOREACH(row, cli_rows)
+    TABLE_FOREACH (row, cli_rows)
         count++;
     sorted = xalloc((count + 1) * sizeof(void *));
     for (size_t i = 0; i < count; i++)

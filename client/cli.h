@@ -53,8 +53,8 @@ int cli_report(const Cli *cli, const char *method, Json *params, void (*print)(J
 /* Adds --cwd, -e, --timeout, --root, -c and the arguments to params, as the method "exec" takes them. */
 int cli_exec_params(const Cli *cli, Json *params, Error **error);
 typedef enum Streams { STREAMS_PLAIN, STREAMS_TERMINAL, STREAMS_INPUT_ONLY } Streams;
-/* Calls a method that takes exec's params, joined to our stdin, stdout, stderr, signals and, if asked, terminal.
- * Returns the command's exit status. result may be NULL. */
+/* Calls a method that takes exec's params, joined to our stdin, stdout, stderr, signals and, if asked,
+ * terminal. Returns the command's exit status. result may be NULL. */
 int cli_exec(const char *method, Json *params, Streams streams, Json **result, Error **error);
 
 /* The sorted commands, ending with NULL. */

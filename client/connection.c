@@ -62,7 +62,8 @@ static int start_and_connect(const char *path, Error **error) {
         return fd;
     fd = socket_connect(path, complaint.length ? NULL : error);
     if (fd < 0 && complaint.length)
-        return error_set(error, "%.*s", (int)complaint.length - str_ends(complaint.data, "\n"), complaint.data);
+        return error_set(error, "%.*s", (int)complaint.length - str_ends(complaint.data, "\n"),
+                         complaint.data);
     return fd;
 }
 

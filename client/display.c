@@ -56,8 +56,8 @@ int display_tick(void) {
 void display_settle(void) {
     erase();
     if (live.step)
-        fprintf(stderr, "%s%s (%.1f s)%s\n", colour("\033[2m"), live.step, (double)(now_ms() - live.since) / 1000,
-                colour("\033[0m"));
+        fprintf(stderr, "%s%s (%.1f s)%s\n", colour("\033[2m"), live.step,
+                (double)(now_ms() - live.since) / 1000, colour("\033[0m"));
     free(TAKE(live.step));
     free(TAKE(live.detail));
 }
@@ -119,7 +119,7 @@ void display_table(const Strv *cells, size_t columns) {
     }
     for (size_t i = 0; i < safe.count; i++) {
         bool last = i % columns == columns - 1;
-        printf("%s%*s%s", safe.items[i], last ? 0 : (int)(widths[i % columns] - width_of(safe.items[i]) + 2), "",
-               last ? "\n" : "");
+        printf("%s%*s%s", safe.items[i], last ? 0 : (int)(widths[i % columns] - width_of(safe.items[i]) + 2),
+               "", last ? "\n" : "");
     }
 }

@@ -6,12 +6,13 @@
 
 static int add_variables(const Cli *cli, Json *params, Error **error) {
     Json *given = json_get(cli->options, "env");
-    JSON_FOREACH(item, given) {
+    JSON_FOREACH (item, given) {
         const char *text = json_str(item, NULL), *equals = strchr(text, '=');
         AUTO_FREE char *name = xstrndup(text, strcspn(text, "="));
         const char *value = equals ? equals + 1 : getenv(name);
         if (!*name || !value)
-            return error_kind(error, "usage", "-e %s: give NAME=VALUE, or the name of a variable that is set", text);
+            return error_kind(error, "usage", "-e %s: give NAME=VALUE, or the name of a variable that is set",
+                              text);
         json_set_str(json_ensure_object(params, "env"), name, value);
     }
     return 0;
@@ -42,7 +43,8 @@ static int exec_run(Cli *cli, Error **error) {
     AUTO_JSON Json *params = cli_params(cli);
     bool terminal = json_flag(cli->options, "tty"), detach = json_flag(cli->options, "detach");
     if (!cli->arguments.count && !json_get(cli->options, "command"))
-        return error_kind(error, "usage", "give a command: `agentbox exec -- CMD ARG...` or `agentbox exec -c TEXT`");
+        return error_kind(error, "usage",
+                          "give a command: `agentbox exec -- CMD ARG...` or `agentbox exec -c TEXT`");
     if (terminal && (detach || cli->json))
         return error_kind(error, "usage", "-t cannot go with --detach or --json");
     if (cli_exec_params(cli, params, error) < 0)
@@ -70,18 +72,21 @@ CLI_COMMAND(exec_command) = {
     .arguments = "-- CMD [ARG...]",
     .max_arguments = ANY_NUMBER,
     .summary = "Run a command in the box, in the twin of the current folder",
-    .details = "The box is started or woken if need be. The exit status is the command's: 128+N after signal N,\n"
-               "124 after a time-out, 126 or 127 if it cannot be run, and 125 if agentbox itself fails.\n"
-               "With --json, the first and last 32 KiB of each stream come in the result.",
+    .details =
+        "The box is started or woken if need be. The exit status is the command's: 128+N after signal N,\n"
+        "124 after a time-out, 126 or 127 if it cannot be run, and 125 if agentbox itself fails.\n"
+        "With --json, the first and last 32 KiB of each stream come in the result.",
     .example = "agentbox exec --timeout 600 -- make test",
     .options = CLI_OPTIONS({"command", 'c', "TEXT", "run TEXT through the user's shell"},
                            {"cwd", 0, "DIR", "run in DIR, a path in the box"},
                            {"env", 'e', "NAME=VALUE", "set a variable; NAME alone passes yours on", true},
                            {"timeout", 0, "SECONDS", "then end the command and all that it started"},
-                           {"tty", 't', NULL, "give the command a terminal"}, {"root", 0, NULL, "run as root"},
+                           {"tty", 't', NULL, "give the command a terminal"},
+                           {"root", 0, NULL, "run as root"},
                            {"detach", 'd', NULL, "start it as a job, and print the job's name"},
                            {"ssh", 0, NULL, "run it through a real SSH login"},
-                           {"forward-agent", 'A', NULL, "with --ssh: lend your ssh-agent to this one command"}),
+                           {"forward-agent", 'A', NULL,
+                            "with --ssh: lend your ssh-agent to this one command"}),
     .reports = true,
     .runs_command = true,
     .run = exec_run,

@@ -12,7 +12,8 @@
 static void say_state(Json *status) {
     AUTO_FREE char *port = strf(", SSH on 127.0.0.1:%d", (int)json_int(status, "sshPort", 0));
     bool reachable = json_get(status, "sshPort") && streq(json_str(status, "state"), "running");
-    display_notice("box %s is %s%s", json_str(status, "name"), json_str(status, "state"), reachable ? port : "");
+    display_notice("box %s is %s%s", json_str(status, "name"), json_str(status, "state"),
+                   reachable ? port : "");
 }
 
 /* For commands whose method has their own name. */
@@ -21,7 +22,8 @@ static int change_state(Cli *cli, Error **error) {
     json_share(params, cli->options, "force");
     if (json_flag(cli->options, "yes"))
         json_set_bool(params, "approve", true);
-    return cli_report(cli, cli->command->name, params, streq(cli->command->name, "destroy") ? NULL : say_state, error);
+    return cli_report(cli, cli->command->name, params,
+                      streq(cli->command->name, "destroy") ? NULL : say_state, error);
 }
 
 CLI_COMMAND(up_command) = {
@@ -41,7 +43,8 @@ CLI_COMMAND(stop_command) = {
     .summary = "Shut the box down; its disk stays",
     .details = "A box that has not shut down after a minute is switched off.",
     .example = "agentbox stop",
-    .options = CLI_OPTIONS({"force", 'f', NULL, "switch it off at once; what it has not yet written is lost"}),
+    .options = CLI_OPTIONS({"force", 'f', NULL,
+                            "switch it off at once; what it has not yet written is lost"}),
     .outlives_project = true,
     .reports = true,
     .run = change_state,
@@ -85,9 +88,9 @@ static char *describe(const char *key, Json *value) {
 /* Whatever the daemon's services report, one item a row. */
 static void print_status(Json *status) {
     AUTO_STRV Strv cells = {0};
-    json_object_object_foreach(status, key, value) {
+    json_object_object_foreach (status, key, value) {
         if (json_object_is_type(value, json_type_array)) {
-            JSON_FOREACH(item, value) {
+            JSON_FOREACH (item, value) {
                 strv_add(&cells, item_index ? "" : key);
                 strv_take(&cells, describe(key, json_get(item, "text") ? json_get(item, "text") : item));
             }
@@ -117,11 +120,12 @@ CLI_COMMAND(status_command) = {
 };
 
 static void print_list(Json *result) {
-    static const char *const keys[] = {"name", "state", "backend", "memoryBytes", "diskBytes", "sshPort", "project"};
+    static const char *const keys[] = {"name",      "state",   "backend", "memoryBytes",
+                                       "diskBytes", "sshPort", "project"};
     AUTO_STRV Strv cells = {0};
     strv_add(&cells, "BOX", "STATE", "BACKEND", "MEMORY", "DISK", "SSH", "PROJECT");
     Json *boxes = json_get(result, "boxes");
-    JSON_FOREACH(box, boxes)
+    JSON_FOREACH (box, boxes)
         for (size_t i = 0; i < COUNT(keys); i++)
             strv_take(&cells, describe(keys[i], json_get(box, keys[i])));
     display_table(&cells, COUNT(keys));
@@ -167,7 +171,8 @@ static int daemon_stop_run(UNUSED Cli *cli, Error **error) {
         return -1;
     AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, (pid_t)json_int(info, "pid", 0), 0);
     if (process >= 0 && poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, 120000) == 0)
-        return error_set(error, "the daemon (pid %d) is still finishing its work", (int)json_int(info, "pid", 0));
+        return error_set(error, "the daemon (pid %d) is still finishing its work",
+                         (int)json_int(info, "pid", 0));
     return 0;
 }
 

@@ -112,7 +112,8 @@ static int run(Cli *cli, char **words, Error **error) {
     if (cli->arguments.count < command->min_arguments)
         return error_kind(error, "usage", "`%s` needs %s", command->name, command->arguments);
     if (cli->arguments.count > command->max_arguments)
-        return error_kind(error, "usage", "unexpected argument \"%s\"", cli->arguments.items[command->max_arguments]);
+        return error_kind(error, "usage", "unexpected argument \"%s\"",
+                          cli->arguments.items[command->max_arguments]);
     const char *folder = json_str(cli->options, "directory");
     bool moved = !folder || chdir(folder) == 0;
     /* The boxes of a project whose folder is gone can still be named by its old path. */

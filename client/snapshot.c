@@ -13,7 +13,8 @@ static int call_with_name(Cli *cli, const char *method, void (*print)(Json *resu
 }
 
 static void say_saved(Json *result) {
-    display_notice("saved %s (%s)", json_str(result, "name"), json_flag(result, "memory") ? "disk and memory" : "disk");
+    display_notice("saved %s (%s)", json_str(result, "name"),
+                   json_flag(result, "memory") ? "disk and memory" : "disk");
 }
 
 static int save_run(Cli *cli, Error **error) {
@@ -46,7 +47,8 @@ CLI_COMMAND(restore_command) = {
     .min_arguments = 1,
     .max_arguments = 1,
     .summary = "Put the box back as it was",
-    .details = "The state that this replaces is kept as a snapshot named before-restore-N. The last ten of those stay.",
+    .details = "The state that this replaces is kept as a snapshot named before-restore-N. The last ten of "
+               "those stay.",
     .example = "agentbox snapshot restore before-upgrade",
     .reports = true,
     .run = restore_run,
@@ -71,7 +73,7 @@ static void print_list(Json *result) {
     AUTO_STRV Strv cells = {0};
     strv_add(&cells, "SNAPSHOT", "CREATED", "HOLDS");
     Json *snapshots = json_get(result, "snapshots");
-    JSON_FOREACH(snapshot, snapshots) {
+    JSON_FOREACH (snapshot, snapshots) {
         const char *created = json_str(snapshot, "created");
         strv_add(&cells, json_str(snapshot, "name"), created ? created : "-",
                  !created                        ? "(unreadable)"
@@ -120,10 +122,11 @@ static void print_gc(Json *result) {
     printf("Freed %s.\n", freed);
     Json *orphans = json_get(result, "orphans");
     AUTO_STRV Strv cells = {0};
-    JSON_FOREACH(orphan, orphans)
+    JSON_FOREACH (orphan, orphans)
         strv_add(&cells, "", json_str(orphan, "name"), json_str(orphan, "project"));
     if (cells.count)
-        puts("\nThese boxes' project folders are gone. In a moved project, `agentbox adopt OLD-PATH` takes them over;\n"
+        puts("\nThese boxes' project folders are gone. In a moved project, `agentbox adopt OLD-PATH` takes "
+             "them over;\n"
              "`agentbox -C OLD-PATH --box NAME destroy --force` removes one.");
     display_table(&cells, 3);
 }

@@ -1,7 +1,8 @@
 /* Joins a command in a box to our streams, signals and terminal.
  *
- * The daemon gets one socket for each stream, and a thread copies each. Handing over our own descriptors would save
- * a copy, but the daemon must make them non-blocking, which every other process that shares them would feel. */
+ * The daemon gets one socket for each stream, and a thread copies each. Handing over our own descriptors
+ * would save a copy, but the daemon must make them non-blocking, which every other process that shares them
+ * would feel. */
 #include "client/cli.h"
 #include "client/connection.h"
 #include "client/display.h"
@@ -116,7 +117,8 @@ static int send_request(Daemon *daemon, const char *method, Json *params, Error 
     if (session.streams == STREAMS_TERMINAL) {
         json_set(params, "terminal", window_size());
         if (!json_get(params, "env.TERM"))
-            json_set_str(json_ensure_object(params, "env"), "TERM", getenv("TERM") ? getenv("TERM") : "xterm");
+            json_set_str(json_ensure_object(params, "env"), "TERM",
+                         getenv("TERM") ? getenv("TERM") : "xterm");
     }
     json_set_bool(params, "progress", true);
     if (status == 0)
@@ -126,7 +128,8 @@ static int send_request(Daemon *daemon, const char *method, Json *params, Error 
     return status;
 }
 
-/* Passes a signal on. Returns its number if we should end instead: before the command runs, or when the user insists. */
+/* Passes a signal on. Returns its number if we should end instead: before the command runs, or when the user
+ * insists. */
 static int relay_signal(Daemon *daemon, int signals) {
     static int64_t since;
     static unsigned count;
@@ -153,7 +156,7 @@ static int await_result(Daemon *daemon, int signals, Json **result, Error **erro
     for (;;) {
         struct pollfd watched[] = {{.fd = daemon->fd, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
         poll(watched, COUNT(watched), display_tick());
-        int status = !watched[0].revents             ? 0
+        int status = !watched[0].revents              ? 0
                      : daemon_fill(daemon, error) < 0 ? -1
                                                       : daemon_response(daemon, result, error);
         if (status)
@@ -169,7 +172,8 @@ static void choose_signals(sigset_t *relayed) {
     for (size_t i = 0; i < COUNT(numbers); i++) {
         struct sigaction action;
         /* Under nohup, a hang-up must stay ignored. */
-        if (sigaction(numbers[i], NULL, &action) == 0 && (action.sa_handler != SIG_IGN || numbers[i] != SIGHUP))
+        if (sigaction(numbers[i], NULL, &action) == 0 &&
+            (action.sa_handler != SIG_IGN || numbers[i] != SIGHUP))
             sigaddset(relayed, numbers[i]);
     }
 }
@@ -186,10 +190,12 @@ int cli_exec(const char *method, Json *params, Streams streams, Json **result, E
     signal(SIGPIPE, SIG_IGN);
     signal(SIGTTIN, SIG_IGN);
     AUTO_CLOSE int signals = signalfd(-1, &relayed, SFD_CLOEXEC);
-    int status = send_request(&daemon, method, params, error) < 0 ? -1 : await_result(&daemon, signals, &answer, error);
+    int status = send_request(&daemon, method, params, error) < 0
+                     ? -1
+                     : await_result(&daemon, signals, &answer, error);
 
-    /* The daemon has closed its ends by now, but our readers may be slow. Without a terminal to restore, a signal
-     * may end that wait. */
+    /* The daemon has closed its ends by now, but our readers may be slow. Without a terminal to restore, a
+     * signal may end that wait. */
     if (!session.raw && status <= 0)
         sigprocmask(SIG_UNBLOCK, &relayed, NULL);
     for (size_t i = 1; i < COUNT(pumps) && status <= 0; i++)

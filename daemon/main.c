@@ -61,8 +61,8 @@ static int prepare(Server *server, Error **error) {
     if (take_socket(server, error) < 0 || paths_init(error) < 0)
         return -1;
     AUTO_FREE char *lock = strf("%s/daemon.lock", paths.state);
-    AUTO_FREE char *what = strf("%s on another socket; is XDG_RUNTIME_DIR or AGENTBOX_SOCKET set differently?",
-                                paths.state);
+    AUTO_FREE char *what =
+        strf("%s on another socket; is XDG_RUNTIME_DIR or AGENTBOX_SOCKET set differently?", paths.state);
     if (lock_for_life(lock, what, error) < 0 ||
         (server->socket_path && (server->listener = socket_listen(server->socket_path, error)) < 0))
         return -1;
@@ -80,7 +80,9 @@ static int prepare(Server *server, Error **error) {
     bool full = stat(path, &log_status) == 0 && log_status.st_size > LOG_LIMIT;
     AUTO_CLOSE int log = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (full ? O_TRUNC : 0), 0600);
     unsetenv("JOURNAL_STREAM");
-    return dup2(log >= 0 ? log : STDOUT_FILENO, STDERR_FILENO) < 0 ? error_errno(error, "cannot open %s", path) : 0;
+    return dup2(log >= 0 ? log : STDOUT_FILENO, STDERR_FILENO) < 0
+               ? error_errno(error, "cannot open %s", path)
+               : 0;
 }
 
 static void signal_task(void *argument) {
@@ -117,7 +119,8 @@ int main(int argc, char **argv) {
     if (streq(argv[1], "--version"))
         return puts("agentboxd " VERSION) < 0;
     if (argc > 1 + server.background)
-        return fputs(usage, streq(argv[1], "--help") ? stdout : stderr) < 0 || !streq(argv[1], "--help") ? 2 : 0;
+        return fputs(usage, streq(argv[1], "--help") ? stdout : stderr) < 0 || !streq(argv[1], "--help") ? 2
+                                                                                                         : 0;
 
     /* Blocked before any thread exists, so that only the signalfd sees them. */
     sigset_t ending;
@@ -136,7 +139,8 @@ int main(int argc, char **argv) {
 
     AUTO_ERROR Error *error = NULL;
     if (prepare(&server, &error) < 0) {
-        fprintf(stderr, "%s%s\n", server.background ? "cannot start the daemon: " : "agentboxd: ", error->message);
+        fprintf(stderr, "%s%s\n",
+                server.background ? "cannot start the daemon: " : "agentboxd: ", error->message);
         server.status = 1;
     } else {
         task_main(main_task, &server);

@@ -1,4 +1,5 @@
-/* An operation in a child process, as the main loop sees it: three streams, and a pipe that brings the result. */
+/* An operation in a child process, as the main loop sees it: three streams, and a pipe that brings the
+ * result. */
 #include "guest/guest.h"
 
 #include "proto/file.h"
@@ -48,7 +49,7 @@ static void child_let_go(Child *child) {
 
 void child_reap_all(void) {
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-        LIST_FOREACH(node, &children) {
+        LIST_FOREACH (node, &children) {
             Child *child = CONTAINER(node, Child, node);
             if (child->pid != pid)
                 continue;
@@ -70,7 +71,8 @@ static void on_result(void *context) {
         return;
     AUTO_JSON Json *result = json_parse(buf_text(&child->result), child->result.length, NULL);
     if (!result || child->result.length > MUX_MAX_GUEST_JSON / 2) {
-        const char *cause = result ? "the result is too large" : "the process that served the request was killed";
+        const char *cause =
+            result ? "the result is too large" : "the process that served the request was killed";
         json_clear(&result);
         result = JSON_OBJECT("error", cause);
     }
@@ -103,7 +105,8 @@ static void on_end(void *context, UNUSED Json *result) {
 static int run_op(const GuestOp *op, Json *request, Json *result, Error **error) {
     const char *user = json_str(request, "user");
     AUTO_ACCOUNT Account account = {0};
-    if (user && !op->keeps_root && (account_find(user, &account, error) < 0 || account_enter(&account, error) < 0))
+    if (user && !op->keeps_root &&
+        (account_find(user, &account, error) < 0 || account_enter(&account, error) < 0))
         return -1;
     return op->run(request, result, error);
 }

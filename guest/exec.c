@@ -1,5 +1,6 @@
-/* The operation "exec". Its process stays as the command's parent and is a subreaper: whatever the command starts
- * remains its descendant, also after setsid or a double fork, so the whole tree can be ended without cgroups. */
+/* The operation "exec". Its process stays as the command's parent and is a subreaper: whatever the command
+ * starts remains its descendant, also after setsid or a double fork, so the whole tree can be ended without
+ * cgroups. */
 #include "guest/guest.h"
 
 #include "proto/file.h"
@@ -60,7 +61,7 @@ static int launch_prepare(Launch *launch, Json *request, Error **error) {
         login_environment(&launch->account, &launch->environment);
     set_variable(&launch->environment, "PWD", launch->cwd);
     Json *variables = json_ensure_object(request, "env");
-    json_object_object_foreach(variables, name, value)
+    json_object_object_foreach (variables, name, value)
         set_variable(&launch->environment, name, json_object_get_string(value));
     return 0;
 }
@@ -101,8 +102,8 @@ static int become_command(Launch *launch) {
 static pid_t launch_start(Launch *launch) {
     char **own = environ;
     environ = launch->environment.items; /* execvp() searches this PATH */
-    /* Copying page tables is a large part of a short command's cost. Nothing else runs in this process, so the
-     * child may use its memory freely. */
+    /* Copying page tables is a large part of a short command's cost. Nothing else runs in this process, so
+     * the child may use its memory freely. */
     pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
     if (pid == 0)
         _exit(become_command(launch)); // NOLINT(clang-analyzer-unix.Vfork)
@@ -120,7 +121,8 @@ static void signal_descendants(pid_t parent, int number, unsigned depth) {
         file_read(path, 16 * MIB, &children, NULL);
         char *rest = children.data;
         for (pid_t pid; rest && (pid = (pid_t)strtol(rest, &rest, 10)) > 0;) {
-            /* SIGKILL goes to a parent first, so that it forks no more; its orphans come to us in the next round. */
+            /* SIGKILL goes to a parent first, so that it forks no more; its orphans come to us in the next
+             * round. */
             if (number == SIGKILL)
                 kill(pid, number);
             if (depth < 1000)
@@ -133,7 +135,8 @@ static void signal_descendants(pid_t parent, int number, unsigned depth) {
 
 static int wait_for_signal(const sigset_t *signals, siginfo_t *info, int64_t deadline) {
     int64_t left = LARGER(deadline - now_ms(), 0);
-    return sigtimedwait(signals, info, deadline ? &(struct timespec){left / 1000, left % 1000 * 1000000} : NULL);
+    return sigtimedwait(signals, info,
+                        deadline ? &(struct timespec){left / 1000, left % 1000 * 1000000} : NULL);
 }
 
 static bool any_left(void) {

@@ -1,4 +1,5 @@
-/* The helper inside every box. Its main loop only moves bytes; each operation that may block runs in a child. */
+/* The helper inside every box. Its main loop only moves bytes; each operation that may block runs in a child.
+ */
 #pragma once
 
 #include "proto/mux.h"
@@ -10,11 +11,12 @@
 
 typedef struct GuestOp {
     const char *name;
-    /* Runs in a child, with the channel as its stdin, stdout and stderr, as the request's "user" (root without one).
-     * Fills result, or fails. It gets SIGTERM if the daemon gives the channel up. */
+    /* Runs in a child, with the channel as its stdin, stdout and stderr, as the request's "user" (root
+     * without one). Fills result, or fails. It gets SIGTERM if the daemon gives the channel up. */
     int (*run)(Json *request, Json *result, Error **error);
     bool keeps_root; /* run() sees to "user" itself */
-    /* Instead of run(): serves the channel in the main loop, and must not block. A failure finishes the channel. */
+    /* Instead of run(): serves the channel in the main loop, and must not block. A failure finishes the
+     * channel. */
     int (*open)(Mux *mux, Channel *channel, Json *request, Error **error);
 } GuestOp;
 
@@ -35,7 +37,8 @@ int account_enter(const Account *account, Error **error);
 void account_clear(Account *account);
 /* What login(1) would set before any profile runs. */
 void plain_environment(const Account *account, Strv *environment);
-/* The environment of a login shell of that account, which is run again only when its start-up files change. */
+/* The environment of a login shell of that account, which is run again only when its start-up files change.
+ */
 void login_environment(const Account *account, Strv *environment);
 
 /* Starts an operation's child and joins it to the channel. */

@@ -24,8 +24,8 @@ static uint64_t stamp_of(const Account *account) {
     for (size_t i = 0; i < COUNT(files); i++) {
         struct stat status = {0};
         fstatat(home, files[i], &status, 0);
-        stamp = stamp * 1000003 + (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec +
-                (uint64_t)status.st_size;
+        stamp = stamp * 1000003 + (uint64_t)status.st_ctim.tv_sec * 1000000000 +
+                (uint64_t)status.st_ctim.tv_nsec + (uint64_t)status.st_size;
     }
     return stamp;
 }
@@ -35,9 +35,10 @@ void plain_environment(const Account *account, Strv *environment) {
     strv_take(environment, strf("USER=%s", account->name));
     strv_take(environment, strf("LOGNAME=%s", account->name));
     strv_take(environment, strf("SHELL=%s", account->shell));
-    strv_add(environment, "LANG=C.UTF-8",
-             "PATH=/run/wrappers/bin:/run/current-system/sw/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:"
-             "/sbin:/bin");
+    strv_add(
+        environment, "LANG=C.UTF-8",
+        "PATH=/run/wrappers/bin:/run/current-system/sw/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:"
+        "/sbin:/bin");
 }
 
 __attribute__((noreturn)) static void run_login_shell(const Account *account, int output) {
@@ -53,8 +54,8 @@ __attribute__((noreturn)) static void run_login_shell(const Account *account, in
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGPIPE, SIG_DFL);
     if (setsid() >= 0 && account_enter(account, NULL) == 0 && (chdir(account->home) == 0 || chdir("/") == 0))
-        execle(account->shell, account->shell, "-l", "-c", "exec \"$AGENTBOX_HELPER\" --print-environment", NULL,
-               environment.items);
+        execle(account->shell, account->shell, "-l", "-c", "exec \"$AGENTBOX_HELPER\" --print-environment",
+               NULL, environment.items);
     _exit(127);
 }
 

@@ -37,7 +37,8 @@ static void write_machine_id(const char *id) {
         dprintf(fd, "%s\n", id);
 }
 
-/* {"timeMs", "seed", "hostname", "machineId"}, each optional. In the main loop, so that the clock is set without delay. */
+/* {"timeMs", "seed", "hostname", "machineId"}, each optional. In the main loop, so that the clock is set
+ * without delay. */
 static int machine_open(UNUSED Mux *mux, Channel *channel, Json *request, Error **error) {
     const char *hostname = json_str(request, "hostname"), *seed = json_str(request, "seed");
     int64_t time = json_int(request, "timeMs", 0);
@@ -59,15 +60,17 @@ GUEST_OP(machine_op) = {.name = "machine", .open = machine_open};
 /* {"files": [{"path", "text", "mode"}]}; a file without text is removed. */
 static int files_run(Json *request, UNUSED Json *result, Error **error) {
     Json *files = json_get(request, "files");
-    JSON_FOREACH(file, files) {
-        const char *path = json_str(file, "path"), *text = json_str(file, "text"), *mode = json_str(file, "mode");
+    JSON_FOREACH (file, files) {
+        const char *path = json_str(file, "path"), *text = json_str(file, "text"),
+                   *mode = json_str(file, "mode");
         if (!path)
             return error_set(error, "a file has no path");
         AUTO_FREE char *folder = path_parent(path);
         if (!text)
             unlink(path);
         else if (dir_make(folder, 0755, error) < 0 ||
-                 file_write(path, text, strlen(text), mode ? (mode_t)strtoul(mode, NULL, 8) : 0644, error) < 0)
+                 file_write(path, text, strlen(text), mode ? (mode_t)strtoul(mode, NULL, 8) : 0644, error) <
+                     0)
             return -1;
     }
     return 0;
@@ -110,7 +113,8 @@ static int connect_to(const struct sockaddr *address, socklen_t length) {
 static int connect_open(UNUSED Mux *mux, Channel *channel, Json *request, Error **error) {
     uint16_t port = (uint16_t)json_int(request, "port", 0);
     struct sockaddr_in four = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
-    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
+    struct sockaddr_in6 six = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
     int fd = connect_to((struct sockaddr *)&four, sizeof(four));
     if (fd < 0 && (fd = connect_to((struct sockaddr *)&six, sizeof(six))) < 0)
         return error_set(error, "nothing listens on port %u in the box", port);

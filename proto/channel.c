@@ -57,7 +57,7 @@ static bool at_limit(Mux *mux, uint32_t id) {
 }
 
 static Channel *find(Mux *mux, uint32_t id) {
-    LIST_FOREACH(node, &mux->channels[id / 2 % MUX_BUCKETS])
+    LIST_FOREACH (node, &mux->channels[id / 2 % MUX_BUCKETS])
         if (CONTAINER(node, Channel, bucket)->id == id)
             return CONTAINER(node, Channel, bucket);
     return NULL;
@@ -117,7 +117,7 @@ static void drain_ready(void *context) {
 }
 
 void channel_close_drains(Mux *mux) {
-    LIST_FOREACH(node, &mux->drains)
+    LIST_FOREACH (node, &mux->drains)
         drain_free(CONTAINER(node, Drain, node));
 }
 
@@ -149,7 +149,8 @@ static void source_ready(void *context) {
     size_t room = SMALLER(SMALLER(source->credit, source->left), FRAME_MAX_PAYLOAD);
     ssize_t n = room ? read(source->watch.fd, frame_begin(&mux->out), room) : -1;
     if (n > 0) {
-        Frame frame = {.type = FRAME_DATA, .channel = channel->id, .stream = (uint8_t)stream, .length = (size_t)n};
+        Frame frame = {
+            .type = FRAME_DATA, .channel = channel->id, .stream = (uint8_t)stream, .length = (size_t)n};
         frame_finish(&mux->out, mux->tag, &frame);
         source->credit -= (size_t)n;
         channel->sent += (size_t)n;
@@ -241,7 +242,8 @@ static Channel *channel_new(Mux *mux, uint32_t id) {
     channel->id = id;
     channel->settle = (Watch){.mux = mux, .fd = -1, .ready = settle, .context = channel};
     for (size_t i = 0; i < 2; i++) {
-        channel->sources[i] = (Source){.watch.fd = -1, .channel = channel, .credit = MUX_WINDOW, .left = SIZE_MAX};
+        channel->sources[i] =
+            (Source){.watch.fd = -1, .channel = channel, .credit = MUX_WINDOW, .left = SIZE_MAX};
         channel->sinks[i] = (Sink){.watch.fd = -1, .channel = channel};
     }
     list_append(&mux->channels[id / 2 % MUX_BUCKETS], &channel->bucket);
@@ -396,8 +398,8 @@ void channel_finish(Channel *channel, Json *result) {
         Source *source = &channel->sources[i];
         if (source->watch.fd < 0)
             continue;
-        /* The bound keeps a background writer from delaying the result. A terminal also holds bytes that FIONREAD
-         * does not count, and one byte more lets the read see the end of a pipe. */
+        /* The bound keeps a background writer from delaying the result. A terminal also holds bytes that
+         * FIONREAD does not count, and one byte more lets the read see the end of a pipe. */
         int held = 0;
         ioctl(source->watch.fd, FIONREAD, &held);
         source->left = (size_t)held + (isatty(source->watch.fd) ? 128 * KIB : 1);

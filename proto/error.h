@@ -1,5 +1,5 @@
-/* An error that gains context as it rises. A function that fails returns -1 (or NULL) and sets its last argument,
- * which may be NULL to ignore the cause. Whoever handles the error reports it, once. */
+/* An error that gains context as it rises. A function that fails returns -1 (or NULL) and sets its last
+ * argument, which may be NULL to ignore the cause. Whoever handles the error reports it, once. */
 #pragma once
 
 #include "proto/util.h"

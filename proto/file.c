@@ -59,7 +59,8 @@ int file_read(const char *path, size_t limit, Buf *content, Error **error) {
     return fd_read_all(fd, limit, content, error) < 0 ? error_prefix(error, "%s", path) : 0;
 }
 
-static int replace(const char *path, const void *bytes, size_t length, mode_t mode, bool sync, Error **error) {
+static int replace(const char *path, const void *bytes, size_t length, mode_t mode, bool sync,
+                   Error **error) {
     AUTO_FREE char *folder = path_parent(path);
     AUTO_FREE char *temporary = strf("%s/.new-XXXXXX", folder);
     AUTO_CLOSE int fd = mkostemp(temporary, O_CLOEXEC);
@@ -132,8 +133,8 @@ int dir_make_private(const char *path, Error **error) {
     if (lstat(path, &status) < 0)
         return error_errno(error, "cannot inspect %s", path);
     if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077))
-        return error_set(error, "%s must be a folder of your own with mode 0700 (chmod 700 it, or use another)",
-                         path);
+        return error_set(
+            error, "%s must be a folder of your own with mode 0700 (chmod 700 it, or use another)", path);
     return 0;
 }
 

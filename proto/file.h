@@ -32,7 +32,8 @@ int tree_remove(const char *path, Error **error);
 
 char *path_parent(const char *path);
 const char *path_name(const char *path);
-/* The part of path below folder ("" for the folder itself), or NULL if it lies elsewhere. Compares text only. */
+/* The part of path below folder ("" for the folder itself), or NULL if it lies elsewhere. Compares text only.
+ */
 const char *path_below(const char *path, const char *folder);
 /* The first executable of that name on PATH, or NULL. */
 char *program_find(const char *name);

@@ -62,7 +62,8 @@ static int hunt(const Buf *in, Frame *frame, size_t *used) {
     *used = at ? (size_t)(at - in->data) : in->length - MAGIC_SIZE;
     if (!at || in->length - *used < GREETING)
         return 0;
-    *frame = (Frame){.type = FRAME_GREETING, .version = load(at + MAGIC_SIZE), .tag = load(at + MAGIC_SIZE + 4)};
+    *frame =
+        (Frame){.type = FRAME_GREETING, .version = load(at + MAGIC_SIZE), .tag = load(at + MAGIC_SIZE + 4)};
     *used += GREETING;
     return 1;
 }

@@ -3,9 +3,10 @@
  *   frame    = tag:u32 channel:u32 length:u32 type:u8 stream:u8 0:u16 payload tag:u32    (little-endian)
  *   greeting = magic:16 version:u32 tag:u32
  *
- * The byte stream outlives both ends: the daemon restarts, the helper is killed, a snapshot is restored in the
- * middle of a frame. So a session starts with a greeting after a frame's worth of zeros. The zeros complete any
- * partial frame with a wrong closing tag, so that it is dropped whole, and the reader hunts for the magic. */
+ * The byte stream outlives both ends: the daemon restarts, the helper is killed, a snapshot is restored in
+ * the middle of a frame. So a session starts with a greeting after a frame's worth of zeros. The zeros
+ * complete any partial frame with a wrong closing tag, so that it is dropped whole, and the reader hunts for
+ * the magic. */
 #pragma once
 
 #include "proto/util.h"
@@ -42,6 +43,7 @@ void frame_add(Buf *out, uint32_t tag, const Frame *frame);
 char *frame_begin(Buf *out);
 void frame_finish(Buf *out, uint32_t tag, const Frame *frame);
 
-/* Parses the start of in: frames of the session `tag`, or with tag 0 the next greeting. Returns 1 for a frame, 0 for
- * too few bytes, -1 for bytes that are no frame. The caller consumes *used bytes once it is done with the payload. */
+/* Parses the start of in: frames of the session `tag`, or with tag 0 the next greeting. Returns 1 for a
+ * frame, 0 for too few bytes, -1 for bytes that are no frame. The caller consumes *used bytes once it is done
+ * with the payload. */
 int frame_next(const Buf *in, uint32_t tag, Frame *frame, size_t *used);

@@ -97,7 +97,7 @@ size_t json_count(Json *array) {
 
 void json_strv(Json *object, const char *key, Strv *list) {
     Json *array = json_get(object, key);
-    JSON_FOREACH(item, array)
+    JSON_FOREACH (item, array)
         strv_add(list, json_str(item, NULL));
 }
 
@@ -126,7 +126,7 @@ void json_share(Json *object, Json *from, const char *key) {
 void json_merge(Json *object, Json *from) {
     if (!json_get_object(from, NULL))
         return;
-    json_object_object_foreach(from, key, value)
+    json_object_object_foreach (from, key, value)
         json_set(object, key, json_object_get(value));
 }
 

@@ -1,4 +1,5 @@
-/* json-c with getters that never trust a type. A key may be a dotted path ("vm.cores"); NULL means the value itself. */
+/* json-c with getters that never trust a type. A key may be a dotted path ("vm.cores"); NULL means the value
+ * itself. */
 #pragma once
 
 #include "proto/error.h"
@@ -29,7 +30,8 @@ size_t json_count(Json *array);
 /* Appends the strings of an array. */
 void json_strv(Json *object, const char *key, Strv *list);
 
-/* These take plain keys. json_set and json_append take over the value. A NULL value or string is JSON's null. */
+/* These take plain keys. json_set and json_append take over the value. A NULL value or string is JSON's null.
+ */
 void json_set(Json *object, const char *key, Json *value);
 void json_set_str(Json *object, const char *key, const char *value);
 void json_set_int(Json *object, const char *key, int64_t value);
@@ -52,5 +54,7 @@ Json *json_from_pairs(const char *const *pairs, size_t count);
 
 /* Visits each item of an array; anything else counts as empty. */
 #define JSON_FOREACH(item, array)                                                                            \
-    for (size_t item##_index = 0, item##_go = 1; item##_go && item##_index < json_count(array); item##_index++) \
-        for (Json * (item) = (item##_go = 0, json_object_array_get_idx((array), item##_index)); !item##_go; item##_go = 1)
+    for (size_t item##_index = 0, item##_go = 1; item##_go && item##_index < json_count(array);              \
+         item##_index++)                                                                                     \
+        for (Json * (item) = (item##_go = 0, json_object_array_get_idx((array), item##_index)); !item##_go;  \
+             item##_go = 1)

@@ -25,5 +25,6 @@ typedef struct LineReader {
     size_t scanned;
 } LineReader;
 
-/* Takes the next line that is not blank. Returns 0 if none is whole yet; else 1, and sets *message or *error. */
+/* Takes the next line that is not blank. Returns 0 if none is whole yet; else 1, and sets *message or *error.
+ */
 int jsonrpc_read(LineReader *reader, Json **message, Error **error);

@@ -103,7 +103,8 @@ static void lose(Mux *mux, const char *cause) {
         mux->handlers->lost(mux->context, cause);
 }
 
-/* The daemon offers a new session. The helper waits for the greeting that follows the bytes it stumbled on. */
+/* The daemon offers a new session. The helper waits for the greeting that follows the bytes it stumbled on.
+ */
 static void restart(Mux *mux) {
     end_session(mux);
     if (mux->role != MUX_DAEMON)
@@ -200,7 +201,7 @@ static void write_stream(Mux *mux) {
     }
     if (mux_congested(mux))
         return;
-    LIST_FOREACH(node, &mux->stalled) {
+    LIST_FOREACH (node, &mux->stalled) {
         list_remove(node);
         list_append(&mux->ready, node);
     }

@@ -1,9 +1,9 @@
 /* Many channels on one byte stream; the daemon and the helper run this same code.
  *
- * A channel joins descriptors on one side to descriptors on the other. Each side has up to two sources, which are
- * read and sent, and two sinks, which get what the peer's sources of the same number sent. Every stream has its own
- * window, so one slow reader stalls nothing else, and a peer that overruns a window loses the session. Nothing here
- * blocks, and callbacks run only inside mux_run(), mux_detach() and mux_free(). */
+ * A channel joins descriptors on one side to descriptors on the other. Each side has up to two sources, which
+ * are read and sent, and two sinks, which get what the peer's sources of the same number sent. Every stream
+ * has its own window, so one slow reader stalls nothing else, and a peer that overruns a window loses the
+ * session. Nothing here blocks, and callbacks run only inside mux_run(), mux_detach() and mux_free(). */
 #pragma once
 
 #include "proto/json.h"
@@ -28,8 +28,8 @@ typedef struct MuxHandlers {
 
 typedef struct ChannelHandlers {
     void (*message)(void *context, Json *message);
-    /* The channel is over and is freed on return. result is the peer's, delivered after all its data, or NULL after
-     * an abort or a lost session. Not called once this side has finished or aborted the channel. */
+    /* The channel is over and is freed on return. result is the peer's, delivered after all its data, or NULL
+     * after an abort or a lost session. Not called once this side has finished or aborted the channel. */
     void (*end)(void *context, Json *result);
 } ChannelHandlers;
 
@@ -66,7 +66,8 @@ void channel_totals(const Channel *channel, uint64_t *sent, uint64_t *received);
 /* Whether data is waiting for one of our sinks' readers. */
 bool channel_backlogged(const Channel *channel);
 void channel_send(Channel *channel, Json *message);
-/* Sends what the sources hold now, then result. What is written to their pipes later is read and dropped, so that a
- * background process that inherited them lives on. After this call, and after an abort, the channel is not yours. */
+/* Sends what the sources hold now, then result. What is written to their pipes later is read and dropped, so
+ * that a background process that inherited them lives on. After this call, and after an abort, the channel is
+ * not yours. */
 void channel_finish(Channel *channel, Json *result);
 void channel_abort(Channel *channel);

@@ -1,4 +1,5 @@
-/* Memory, strings and lists. Allocation aborts on failure: every size that a peer controls is bounded first. */
+/* Memory, strings and lists. Allocation aborts on failure: every size that a peer controls is bounded first.
+ */
 #pragma once
 
 #include <stdarg.h>
@@ -111,4 +112,5 @@ List *list_next(const List *head, const List *node);
     extern const Type *const table##_end[] __asm__("__stop_" #table) __attribute__((weak))
 /* row points at a pointer to each row, in no particular order. */
 #define TABLE_FOREACH(row, table)                                                                            \
-    for (__typeof__(&table##_begin[0])(row) = table##_begin; (uintptr_t)(row) < (uintptr_t)table##_end; (row)++)
+    for (__typeof__ (&table##_begin[0])(row) = table##_begin; (uintptr_t)(row) < (uintptr_t)table##_end;     \
+         (row)++)

@@ -79,21 +79,29 @@ class Host:
         self.user = user
         self.home.mkdir()
         (self.root / "run").mkdir(mode=0o700)
-        (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n"
-                                              "[init]\ndefaultBranch = main\n")
+        (self.home / ".gitconfig").write_text(
+            "[user]\nname = Test\nemail = test@example.invalid\n" "[init]\ndefaultBranch = main\n"
+        )
         self.own(self.root)
-        inherited = {name: value for name, value in os.environ.items()
-                     if not name.startswith(("XDG_", "AGENTBOX_", "SSH_", "GIT_"))}
-        self.env = inherited | {
-            "HOME": str(self.home),
-            "XDG_RUNTIME_DIR": str(self.root / "run"),
-            "XDG_CACHE_HOME": str(cache),
-            "PATH": f"{self.bin}:{os.environ['PATH']}",
-            "NIX_CONFIG": "substituters =",
-            "ASAN_OPTIONS": f"log_path={self.root}/sanitizer",
-            "TSAN_OPTIONS": f"log_path={self.root}/sanitizer:suppressions={REPOSITORY}/tests/threads.supp",
-            "UBSAN_OPTIONS": f"log_path={self.root}/sanitizer:print_stacktrace=1:halt_on_error=1",
-        } | (env or {})
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("XDG_", "AGENTBOX_", "SSH_", "GIT_"))
+        }
+        self.env = (
+            inherited
+            | {
+                "HOME": str(self.home),
+                "XDG_RUNTIME_DIR": str(self.root / "run"),
+                "XDG_CACHE_HOME": str(cache),
+                "PATH": f"{self.bin}:{os.environ['PATH']}",
+                "NIX_CONFIG": "substituters =",
+                "ASAN_OPTIONS": f"log_path={self.root}/sanitizer",
+                "TSAN_OPTIONS": f"log_path={self.root}/sanitizer:suppressions={REPOSITORY}/tests/threads.supp",
+                "UBSAN_OPTIONS": f"log_path={self.root}/sanitizer:print_stacktrace=1:halt_on_error=1",
+            }
+            | (env or {})
+        )
         self.count = 0
 
     def own(self, path):
@@ -103,21 +111,27 @@ class Host:
     def popen(self, argv, cwd=None, env=None, **options):
         if self.user:
             argv = ["setpriv", "--reuid", self.user, "--regid", self.user, "--init-groups", *argv]
-        return subprocess.Popen([str(word) for word in argv], cwd=cwd or self.home, env=self.env | (env or {}),
-                                **options)
+        return subprocess.Popen(
+            [str(word) for word in argv], cwd=cwd or self.home, env=self.env | (env or {}), **options
+        )
 
     def command(self, *argv, check=True, input=None, text=True, timeout=900, **options):
-        """Runs any program as this host's user. check: True for status 0, False for any, or the status."""
-        pipes = {"stdin": subprocess.DEVNULL if input is None else subprocess.PIPE,
-                 "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "surrogateescape" if text else None}
+        """Runs a program as this host's user. check: True for status 0, False for any, or a status."""
+        pipes = {
+            "stdin": subprocess.DEVNULL if input is None else subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "errors": "surrogateescape" if text else None,
+        }
         with self.popen(argv, **pipes | options) as process:
             try:
                 stdout, stderr = process.communicate(input, timeout)
             finally:
                 process.kill()
         if check is not False:
-            assert process.returncode == (0 if check is True else check), \
-                f"{argv} exited with {process.returncode}\n{str(stdout)[-3000:]}\n{stderr}"
+            assert process.returncode == (
+                0 if check is True else check
+            ), f"{argv} exited with {process.returncode}\n{str(stdout)[-3000:]}\n{stderr}"
         return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
 
     def run(self, *arguments, **options):
@@ -168,8 +182,10 @@ class Host:
         mark, found = f"HOME={self.home}".encode(), []
         for entry in Path("/proc").glob("[0-9]*"):
             try:
-                if mark in (entry / "environ").read_bytes().split(b"\0") or \
-                        bytes(self.root) + b"/" in (entry / "cmdline").read_bytes():
+                if (
+                    mark in (entry / "environ").read_bytes().split(b"\0")
+                    or bytes(self.root) + b"/" in (entry / "cmdline").read_bytes()
+                ):
                     found.append(int(entry.name))
             except OSError:
                 pass
@@ -186,7 +202,9 @@ class Host:
         finally:
             left = []
             for pid in self.processes():
-                name = subprocess.run(["ps", "-o", "comm=", str(pid)], capture_output=True, text=True).stdout.strip()
+                name = subprocess.run(
+                    ["ps", "-o", "comm=", str(pid)], capture_output=True, text=True
+                ).stdout.strip()
                 # A session's libvirt daemons linger for two minutes by design.
                 left += [name] if name and name not in ("libvirtd", "virtqemud", "virtlogd") else []
                 end_process(pid)

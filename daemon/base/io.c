@@ -73,7 +73,8 @@ typedef struct FileJob {
 static int store_work(void *argument, Error **error) {
     FileJob *job = argument;
     AUTO_FREE char *folder = path_parent(job->path);
-    return dir_make(folder, 0700, error) < 0 ? -1 : file_store(job->path, job->bytes, job->length, 0600, error);
+    return dir_make(folder, 0700, error) < 0 ? -1
+                                             : file_store(job->path, job->bytes, job->length, 0600, error);
 }
 
 int io_store(const char *path, const void *bytes, size_t length, Error **error) {

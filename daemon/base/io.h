@@ -20,7 +20,8 @@ int io_store(const char *path, const void *bytes, size_t length, Error **error);
 int io_store_json(const char *path, Json *value, Error **error);
 int io_remove(const char *path, Error **error);
 int io_copy(const char *from, const char *to, Error **error);
-/* Appends to a log. One that passes limit bytes is renamed to PATH.old, so a log never takes more than twice that. */
+/* Appends to a log. One that passes limit bytes is renamed to PATH.old, so a log never takes more than twice
+ * that. */
 void io_log_append(const char *path, size_t limit, const void *bytes, size_t length);
 /* Appends the last `limit` bytes of such a log. */
 void io_log_read(const char *path, size_t limit, Buf *content);

@@ -30,7 +30,8 @@ static int find_own_files(Error **error) {
     AUTO_FREE char *marker = strf("%s/build.ninja", folder);
     bool installed = !file_exists(marker);
     paths.data = strf("%s/%s", installed ? prefix : folder, installed ? DATA_DIR : "data");
-    paths.guest = installed ? strf("%s/%s/agentbox-guest", prefix, LIBEXEC_DIR) : strf("%s/agentbox-guest", folder);
+    paths.guest =
+        installed ? strf("%s/%s/agentbox-guest", prefix, LIBEXEC_DIR) : strf("%s/agentbox-guest", folder);
     return 0;
 }
 

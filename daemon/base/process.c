@@ -83,7 +83,8 @@ int process_spawn(const Command *command, Process *process, Error **error) {
         waitpid(pid, NULL, 0);
     errno = failure;
     if (failure == ENOENT && !strchr(command->argv[0], '/') && !command->cwd)
-        return error_errno(error, "%s is not installed (`agentbox doctor` says how to get it)", command->argv[0]);
+        return error_errno(error, "%s is not installed (`agentbox doctor` says how to get it)",
+                           command->argv[0]);
     return error_errno(error, "cannot run %s", command->argv[0]);
 }
 
@@ -144,7 +145,8 @@ static int run_start(Run *run, Error **error) {
         run->fds[i] = ends[i == 0];
         theirs[i] = ends[i != 0];
         fcntl(run->fds[i], F_SETFL, O_NONBLOCK);
-        epoll_ctl(run->poller, EPOLL_CTL_ADD, run->fds[i], &(struct epoll_event){.events = i ? EPOLLIN : EPOLLOUT});
+        epoll_ctl(run->poller, EPOLL_CTL_ADD, run->fds[i],
+                  &(struct epoll_event){.events = i ? EPOLLIN : EPOLLOUT});
     }
     Command command = *run->command;
     const int fds[] = {theirs[0], theirs[1] < 0 ? theirs[2] : theirs[1], theirs[2]};

@@ -12,7 +12,8 @@ typedef struct Command {
     const char *const *env;  /* changes to ours: "NAME=value" sets, "NAME" removes */
     const char *cwd;
 
-    /* For process_spawn(): fds[i] becomes the child's descriptor i. 0 to 2 are /dev/null where missing or -1. */
+    /* For process_spawn(): fds[i] becomes the child's descriptor i. 0 to 2 are /dev/null where missing or -1.
+     */
     const int *fds;
     size_t fd_count;
     bool outlives_daemon;
@@ -32,9 +33,11 @@ typedef struct Process {
     int fd; /* a pidfd, so that no other process is ever signalled in its place */
 } Process;
 
-/* Starts it in a session of its own. Unless it outlives the daemon, it gets SIGTERM when the calling thread ends. */
+/* Starts it in a session of its own. Unless it outlives the daemon, it gets SIGTERM when the calling thread
+ * ends. */
 int process_spawn(const Command *command, Process *process, Error **error);
-/* Reaps it and returns its exit status, or 128 + signal. -1 on a time-out or cancellation, with it still running. */
+/* Reaps it and returns its exit status, or 128 + signal. -1 on a time-out or cancellation, with it still
+ * running. */
 int process_wait(Process *process, int timeout_ms);
 /* Ends its process group, politely at first, and reaps it. Does nothing if it has been reaped. */
 void process_end(Process *process);

@@ -121,7 +121,8 @@ static void wake(Task *task, int reason) {
 static void *stack_new(void) {
     if (spare_count)
         return spare_stacks[--spare_count];
-    void *stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    void *stack =
+        mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (stack == MAP_FAILED || mprotect(stack, GUARD_SIZE, PROT_NONE) < 0)
         abort();
     return stack;
@@ -181,7 +182,7 @@ int waitq_wait(WaitQueue *queue, int timeout_ms) {
 }
 
 void waitq_wake(WaitQueue *queue) {
-    LIST_FOREACH(node, &queue->waiters)
+    LIST_FOREACH (node, &queue->waiters)
         wake(CONTAINER(node, Task, in_queue), 0);
 }
 
@@ -198,12 +199,12 @@ static void cancel(Task *task) {
 }
 
 void task_group_cancel(TaskGroup *group) {
-    LIST_FOREACH(node, &group->tasks)
+    LIST_FOREACH (node, &group->tasks)
         cancel(CONTAINER(node, Task, in_group));
 }
 
 void task_cancel_others(void) {
-    LIST_FOREACH(node, &all_tasks)
+    LIST_FOREACH (node, &all_tasks)
         if (CONTAINER(node, Task, in_all) != current)
             cancel(CONTAINER(node, Task, in_all));
 }

@@ -1,8 +1,8 @@
 /* Tasks: coroutines on the libuv loop, so that a long operation reads from top to bottom.
  *
- * All tasks run on the loop thread and switch only where they wait, so state needs no locks; but anything may have
- * changed after a wait. Work that would block goes to task_offload(). A wait returns 0, or -1 with errno set to
- * ETIMEDOUT or ECANCELED. A time-out of -1 means none. */
+ * All tasks run on the loop thread and switch only where they wait, so state needs no locks; but anything may
+ * have changed after a wait. Work that would block goes to task_offload(). A wait returns 0, or -1 with errno
+ * set to ETIMEDOUT or ECANCELED. A time-out of -1 means none. */
 #pragma once
 
 #include "proto/error.h"
@@ -26,7 +26,8 @@ typedef struct TaskLock {
 
 /* Runs body as the first task, and returns when all tasks have ended. */
 void task_main(void (*body)(void *argument), void *argument);
-/* body starts once the caller waits, even if it is cancelled before. group may be NULL; it must outlive its tasks. */
+/* body starts once the caller waits, even if it is cancelled before. group may be NULL; it must outlive its
+ * tasks. */
 void task_spawn(TaskGroup *group, void (*body)(void *argument), void *argument);
 
 /* Makes every present and later wait of these tasks fail with ECANCELED. */
@@ -38,7 +39,8 @@ void task_group_join(TaskGroup *group);
 void task_leave_group(void);
 bool task_group_busy(const TaskGroup *group);
 bool task_cancelled(void);
-/* Between these two, the task's waits ignore cancellation: for clean-up and for steps that must not be torn. */
+/* Between these two, the task's waits ignore cancellation: for clean-up and for steps that must not be torn.
+ */
 void task_shield(void);
 void task_unshield(void);
 
@@ -51,7 +53,8 @@ void waitq_wake(WaitQueue *queue); /* all waiters; callable from libuv and mux c
 int task_lock(TaskLock *lock, Error **error);
 void task_unlock(TaskLock *lock);
 
-/* Runs work on a thread of its own and returns its result. It is never cancelled, and must touch only argument. */
+/* Runs work on a thread of its own and returns its result. It is never cancelled, and must touch only
+ * argument. */
 int task_offload(int (*work)(void *argument, Error **error), void *argument, Error **error);
 /* The milliseconds left until a now_ms() deadline, never negative; -1 for a deadline of -1. */
 int time_left(int64_t deadline);

@@ -12,7 +12,14 @@
 typedef struct Box Box;
 typedef struct Exec Exec;
 
-typedef enum BoxState { BOX_STOPPED, BOX_BUILDING, BOX_STARTING, BOX_RUNNING, BOX_SUSPENDED, BOX_FAILED } BoxState;
+typedef enum BoxState {
+    BOX_STOPPED,
+    BOX_BUILDING,
+    BOX_STARTING,
+    BOX_RUNNING,
+    BOX_SUSPENDED,
+    BOX_FAILED
+} BoxState;
 
 /* How the guest came to be there. */
 typedef enum Arrival {
@@ -26,8 +33,8 @@ typedef struct Backend {
     const char *name;
     /* Makes whatever storage the box still lacks. */
     int (*prepare)(Box *box, Error **error);
-    /* Launches the box and returns the stream. With saved memory it continues from that, or fails with the kind
-     * "memory" after dropping it. */
+    /* Launches the box and returns the stream. With saved memory it continues from that, or fails with the
+     * kind "memory" after dropping it. */
     int (*start)(Box *box, Error **error);
     /* Optional: the helper of a freshly booted box answers, and nothing has been sent to it yet. */
     void (*booted)(Box *box);
@@ -43,7 +50,8 @@ typedef struct Backend {
     /* Optional: ends and removes whatever belongs to no box, when the daemon starts. */
     void (*clean)(void);
 
-    /* Records the present state of the box in `disk`, a copy of box_disk(), with any files of its own in `folder`. */
+    /* Records the present state of the box in `disk`, a copy of box_disk(), with any files of its own in
+     * `folder`. */
     int (*capture)(Box *box, Json *disk, const char *folder, Error **error);
     /* Makes `disk`, a copy of a captured one, fit to become box_disk() of this box, which is not running.
      * With "once" set in it, nothing else will use the capture, so its files may be taken. */
@@ -54,19 +62,21 @@ typedef struct Backend {
 
 #define BOX_BACKEND(id) TABLE_ROW(box_backends, Backend, id)
 
-/* A service adds one concern to every box. All hooks are optional and run in tasks, in ascending order (those that
- * take something down, in descending order). */
+/* A service adds one concern to every box. All hooks are optional and run in tasks, in ascending order (those
+ * that take something down, in descending order). */
 typedef struct BoxService {
     int order;
     /* The box is about to run, or was found running or suspended: check the config, open host listeners. */
     int (*activate)(Box *box, Error **error);
     /* The box has stopped. Its active_tasks are gone. May be called without activate(). */
     void (*deactivate)(Box *box);
-    /* A session with the helper began. A failure stops the box. After a crash it is repeated with the same arrival. */
+    /* A session with the helper began. A failure stops the box. After a crash it is repeated with the same
+     * arrival. */
     int (*attach)(Box *box, Arrival arrival, Error **error);
     /* The session is over, and the box's session_tasks are gone. May be called without attach(). */
     void (*detach)(Box *box);
-    /* After each start, and on each `up`: do what is still owed. A failure fails the call but leaves the box running. */
+    /* After each start, and on each `up`: do what is still owed. A failure fails the call but leaves the box
+     * running. */
     int (*up)(Box *box, Error **error);
     /* Before a clean stop or a suspend, while the helper still answers. */
     void (*before_stop)(Box *box);
@@ -138,8 +148,8 @@ Json *box_manifest(const Box *box);
 Json *box_setting(const Box *box, const char *path);
 /* A service's own stored object, made if absent. It stays with the box whatever is restored. */
 Json *box_section(Box *box, const char *name);
-/* What describes the guest's disk, and so travels with snapshots and forks: an object for stored values, and a
- * folder for files (make it if absent). Replace such files by rename; never change one in place. */
+/* What describes the guest's disk, and so travels with snapshots and forks: an object for stored values, and
+ * a folder for files (make it if absent). Replace such files by rename; never change one in place. */
 Json *box_disk(Box *box);
 char *box_disk_path(Box *box, const char *name);
 char *box_path(const Box *box, const char *name);
@@ -154,8 +164,8 @@ const char *box_state_name(BoxState state);
 #define BOX_PARAMS "project:s! box:s "
 /* BOX_OR_DEFAULT makes only the box "default", so that a mistyped name is an error. */
 typedef enum Lookup { BOX_EXISTING, BOX_OR_DEFAULT, BOX_OR_NEW } Lookup;
-/* The box that a call's BOX_PARAMS name, which stays in memory until the call ends. "project" may be any folder inside
- * the project; *inside, if given, is set to its path relative to the root ("" for the root). */
+/* The box that a call's BOX_PARAMS name, which stays in memory until the call ends. "project" may be any
+ * folder inside the project; *inside, if given, is set to its path relative to the root ("" for the root). */
 Box *box_for_call(Call *call, Lookup lookup, char **inside, Error **error);
 /* Keeps a box in memory until the call ends. */
 void box_lend(Box *box, Call *call);
@@ -166,7 +176,8 @@ bool box_id_taken(const char *id);
 Box *box_find(const char *project, const char *name);
 /* A box that is not yet stored, with one reference for the caller. */
 Box *box_new(const char *project, const char *name, bool throwaway, Error **error);
-/* Gives a box what config_build() made, or for a box without a flake just {"manifest": ...}. Takes over built. */
+/* Gives a box what config_build() made, or for a box without a flake just {"manifest": ...}. Takes over
+ * built. */
 int box_configure(Box *box, Json *built, Error **error);
 Box *box_ref(Box *box);
 void box_unref(Box **box);
@@ -188,5 +199,6 @@ Call *box_caller(Box *box);
 /* A box is not idle between these two. */
 void box_hold(Box *box);
 void box_unhold(Box *box);
-/* Takes over a listener, and joins its connections to a port on the guest's loopback until `group` is cancelled. */
+/* Takes over a listener, and joins its connections to a port on the guest's loopback until `group` is
+ * cancelled. */
 void box_forward(Box *box, TaskGroup *group, int listener, int guest_port);

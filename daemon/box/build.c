@@ -25,7 +25,7 @@ static Json *config_of_sibling(Box *box) {
     for (Box *other = box_next(NULL); other; other = box_next(other))
         if (other != box && streq(other->project, box->project) && json_get(other->record, "config.hash"))
             json_append(configs, json_copy(json_get(other->record, "config")));
-    JSON_FOREACH(config, configs) {
+    JSON_FOREACH (config, configs) {
         bool current = false;
         if (is_current(box, config, &current, NULL) == 0 && current)
             return json_object_get(config);

@@ -59,7 +59,8 @@ static int on_output(void *context, unsigned stream, const char *bytes, size_t l
 int exec_checked(Box *box, Json *request, int timeout_ms, const Progress *progress, Error **error) {
     Lines lines = {.progress = progress};
     AUTO_JSON Json *result = NULL;
-    Exchange exchange = {.on_output = on_output, .context = &lines, .timeout_ms = timeout_ms, .result = &result};
+    Exchange exchange = {
+        .on_output = on_output, .context = &lines, .timeout_ms = timeout_ms, .result = &result};
     int status = link_call(box->link, request, &exchange, error);
     for (size_t i = 0; i < COUNT(lines.partial); i++)
         if (lines.partial[i].length)

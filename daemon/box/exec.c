@@ -1,5 +1,5 @@
-/* The method "exec". With three descriptors the command's streams are joined straight to them; without, its output
- * is captured, within a bound, and comes in the result. */
+/* The method "exec". With three descriptors the command's streams are joined straight to them; without, its
+ * output is captured, within a bound, and comes in the result. */
 #include "daemon/box/exec.h"
 
 #include "daemon/base/base64.h"
@@ -27,7 +27,8 @@ static int check_params(Call *call, Error **error) {
     if (json_get(params, "argv") && !json_count(json_get(params, "argv")))
         return error_kind(error, "usage", "argv is empty");
     if (!(timeout > 0 && timeout <= MAX_TIMEOUT_S))
-        return error_kind(error, "usage", "the time-out must be above 0 and at most %d seconds", MAX_TIMEOUT_S);
+        return error_kind(error, "usage", "the time-out must be above 0 and at most %d seconds",
+                          MAX_TIMEOUT_S);
     if (limit < 1 || limit > MAX_OUTPUT)
         return error_kind(error, "usage", "maxOutput must be between 1 and %d bytes", MAX_OUTPUT);
     if (encoding && !streq(encoding, "text") && !streq(encoding, "base64"))
@@ -88,7 +89,8 @@ static int stream(Exec *exec, Remote *remote, Error **error) {
     }
 }
 
-static int on_output(void *excerpts, unsigned stream, const char *bytes, size_t length, UNUSED Error **error) {
+static int on_output(void *excerpts, unsigned stream, const char *bytes, size_t length,
+                     UNUSED Error **error) {
     excerpt_add((Excerpt *)excerpts + stream, bytes, length);
     return 0;
 }
@@ -121,7 +123,8 @@ void exec_report_output(Call *call, Excerpt excerpts[2]) {
         } else {
             excerpt_render(&excerpts[i], &text);
         }
-        json_set(call->result, i ? "stderr" : "stdout", json_object_new_string_len(buf_text(&text), (int)text.length));
+        json_set(call->result, i ? "stderr" : "stdout",
+                 json_object_new_string_len(buf_text(&text), (int)text.length));
         json_set_int(call->result, i ? "stderrBytes" : "stdoutBytes", (int64_t)excerpts[i].total);
         excerpt_clear(&excerpts[i]);
     }
@@ -166,11 +169,12 @@ static int run_attached(Box *box, Exec *exec, Error **error) {
 
 static int run_in_mode(Box *box, Exec *exec, Error **error) {
     const ExecMode *chosen = NULL;
-    TABLE_FOREACH(mode, exec_modes) {
+    TABLE_FOREACH (mode, exec_modes) {
         if (!json_flag(exec->call->params, (*mode)->parameter))
             continue;
         if (chosen)
-            return error_kind(error, "usage", "%s and %s exclude each other", chosen->parameter, (*mode)->parameter);
+            return error_kind(error, "usage", "%s and %s exclude each other", chosen->parameter,
+                              (*mode)->parameter);
         chosen = *mode;
     }
     AUTO_JSON Json *nothing = json_object_new_object();

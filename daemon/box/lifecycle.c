@@ -124,8 +124,8 @@ int box_reconcile(Box *box, UNUSED void *argument, Error **error) {
         return 0;
     box_detach(box);
     AUTO_ERROR Error *cause = NULL;
-    if (box_alive(box) && box_activate(box, &cause) == 0 && await_helper(box, HELPER_TIMEOUT_MS, &cause) == 0 &&
-        box_attach(box, &cause) == 0)
+    if (box_alive(box) && box_activate(box, &cause) == 0 &&
+        await_helper(box, HELPER_TIMEOUT_MS, &cause) == 0 && box_attach(box, &cause) == 0)
         return 0;
     if (!box_alive(box))
         return power_down(box, error);
@@ -243,7 +243,8 @@ static int destroy(Box *box, void *force, Error **error) {
         worth_asking |= (*service)->may_hold_work && (*service)->may_hold_work(box);
     bool started;
     if (worth_asking && make_ready(box, &started, error) < 0)
-        return error_prefix(error, "cannot check the box for unsaved work (`agentbox destroy --force` skips that)");
+        return error_prefix(error,
+                            "cannot check the box for unsaved work (`agentbox destroy --force` skips that)");
     if (!*(bool *)force && box->ready && SERVICES_TRY(check_destroy, box, error) < 0)
         return -1;
     task_shield();

@@ -12,7 +12,8 @@ typedef struct Search {
 
 static int search_work(void *argument, Error **error) {
     Search *search = argument;
-    search->real = strv_has(&search->known, search->start) ? xstrdup(search->start) : realpath(search->start, NULL);
+    search->real =
+        strv_has(&search->known, search->start) ? xstrdup(search->start) : realpath(search->start, NULL);
     if (!search->real)
         return error_errno(error, "cannot use the folder %s", search->start);
     AUTO_FREE char *folder = xstrdup(search->real);
@@ -63,7 +64,8 @@ Box *box_for_call(Call *call, Lookup lookup, char **inside, Error **error) {
     const char *folder = json_str(call->params, "project");
     /* A throw-away box has no config, so it is found by its exact folder alone. */
     Box *box = box_find(folder, name);
-    AUTO_FREE char *project = box && box_throwaway(box) ? xstrdup(folder) : project_find(folder, inside, error);
+    AUTO_FREE char *project =
+        box && box_throwaway(box) ? xstrdup(folder) : project_find(folder, inside, error);
     if (!project)
         return NULL;
     if (inside && !*inside)

@@ -3,12 +3,12 @@
 
 #include "daemon/build/build.h"
 
-
 void box_describe(Box *box, Json *status) {
-    AUTO_JSON Json *common = JSON_OBJECT(
-        "name", box->name, "project", box->project, "id", box->stored ? box->id : NULL, "state",
-        box_state_name(box->state), "backend", box->backend ? box->backend->name : NULL, "guest",
-        json_str(box_manifest(box), "guest"), "failure", box->failure, "accel", NULL, "sshPort", NULL, "disk", NULL);
+    AUTO_JSON Json *common =
+        JSON_OBJECT("name", box->name, "project", box->project, "id", box->stored ? box->id : NULL, "state",
+                    box_state_name(box->state), "backend", box->backend ? box->backend->name : NULL, "guest",
+                    json_str(box_manifest(box), "guest"), "failure", box->failure, "accel", NULL, "sshPort",
+                    NULL, "disk", NULL);
     json_merge(status, common);
     if (box->backend && box->backend->status)
         box->backend->status(box, status);

@@ -1,4 +1,5 @@
-/* One operation at a time on each box. It runs as a task of its own, so a client that gives up tears nothing. */
+/* One operation at a time on each box. It runs as a task of its own, so a client that gives up tears nothing.
+ */
 #include "daemon/box/private.h"
 
 #include "daemon/box/store.h"
@@ -93,7 +94,7 @@ int box_wake(Box *box, Error **error) {
 }
 
 Call *box_caller(Box *box) {
-    LIST_FOREACH(node, &box->watchers)
+    LIST_FOREACH (node, &box->watchers)
         if (CONTAINER(node, Call, watching)->connection)
             return CONTAINER(node, Call, watching);
     return NULL;

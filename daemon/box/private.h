@@ -19,7 +19,7 @@ int box_check_name(const char *what, const char *name, Error **error);
 const Backend *backend_find(const char *name);
 /* Fails if a box's disk cannot be used with this manifest. */
 int box_check_manifest(Box *box, Json *manifest, Error **error);
-void box_emit_progress(void *box, const char *kind, const char *text);
+void box_emit_progress(void *context, const char *kind, const char *text);
 
 /* services.c: the services in ascending order, ending with NULL. */
 const BoxService **services(void);

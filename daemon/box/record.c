@@ -9,7 +9,7 @@
 TABLE_DECLARE(box_backends, Backend);
 
 const Backend *backend_find(const char *name) {
-    TABLE_FOREACH(backend, box_backends)
+    TABLE_FOREACH (backend, box_backends)
         if (streq((*backend)->name, name))
             return *backend;
     return NULL;
@@ -81,10 +81,11 @@ int box_check_manifest(Box *box, Json *manifest, Error **error) {
     if (!backend_find(json_str(manifest, "backend")) || !guest)
         return error_set(error, "the flake's manifest names no backend and guest that this release knows");
     if (had && !streq(had, guest))
-        return error_set(error,
-                         "this box's disk was made for the guest \"%s\", and the config now asks for \"%s\". Keep "
-                         "it and make a second box with `agentbox up --box NAME`, or `agentbox destroy` it first",
-                         had, guest);
+        return error_set(
+            error,
+            "this box's disk was made for the guest \"%s\", and the config now asks for \"%s\". Keep "
+            "it and make a second box with `agentbox up --box NAME`, or `agentbox destroy` it first",
+            had, guest);
     return 0;
 }
 
@@ -101,7 +102,7 @@ int box_configure(Box *box, Json *built, Error **error) {
 
 void box_emit_progress(void *context, const char *kind, const char *text) {
     Box *box = context;
-    LIST_FOREACH(node, &box->watchers) {
+    LIST_FOREACH (node, &box->watchers) {
         const Progress *progress = &CONTAINER(node, Call, watching)->progress;
         progress->emit(progress->context, kind, text);
     }

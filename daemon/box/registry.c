@@ -49,10 +49,11 @@ int box_check_name(const char *what, const char *name, Error **error) {
     /* It becomes part of a file's and a git ref's name. */
     if (!*name || strlen(name) > MAX_NAME || name[strspn(name, allowed)] || strchr(".-", *name) ||
         strstr(name, "..") || str_ends(name, ".") || str_ends(name, ".lock"))
-        return error_kind(error, "usage",
-                          "\"%.100s\" cannot name a %s: use up to %d letters, digits, dashes, underscores and "
-                          "single dots, beginning with a letter or digit",
-                          name, what, MAX_NAME);
+        return error_kind(
+            error, "usage",
+            "\"%.100s\" cannot name a %s: use up to %d letters, digits, dashes, underscores and "
+            "single dots, beginning with a letter or digit",
+            name, what, MAX_NAME);
     return 0;
 }
 
@@ -101,7 +102,8 @@ void box_unref(Box **box) {
 }
 
 Box *box_next(Box *box) {
-    for (List *node = box ? list_next(&boxes, &box->node) : list_first(&boxes); node; node = list_next(&boxes, node))
+    for (List *node = box ? list_next(&boxes, &box->node) : list_first(&boxes); node;
+         node = list_next(&boxes, node))
         if (!CONTAINER(node, Box, node)->gone)
             return CONTAINER(node, Box, node);
     return NULL;
@@ -138,13 +140,15 @@ static void load_box(const char *id) {
     AUTO_JSON Json *record = json_load(path, &error);
     if (json_int(record, "version", 0) > BOX_RECORD_VERSION) {
         strv_add(&too_new, path);
-    } else if (json_int(record, "version", 0) > 0 && json_str(record, "name") && json_str(record, "project")) {
+    } else if (json_int(record, "version", 0) > 0 && json_str(record, "name") &&
+               json_str(record, "project")) {
         box_from_record(id, TAKE(record))->stored = true;
     } else if (error && error->number == ENOENT) {
         if (!file_exists(damaged) && io_remove(folder, NULL) == 0)
             store_want_sweep();
     } else {
-        daemon_log(LOG_ERR, id, "set aside as %s: %s", damaged, error ? error->message : "not a box's record");
+        daemon_log(LOG_ERR, id, "set aside as %s: %s", damaged,
+                   error ? error->message : "not a box's record");
         renameat2(AT_FDCWD, path, AT_FDCWD, damaged, RENAME_NOREPLACE);
     }
 }
@@ -157,7 +161,7 @@ int boxes_load(Error **error) {
         return -1;
     for (size_t i = 0; i < ids.count; i++)
         load_box(ids.items[i]);
-    TABLE_FOREACH(backend, box_backends)
+    TABLE_FOREACH (backend, box_backends)
         if ((*backend)->clean)
             (*backend)->clean();
     for (Box *box = box_next(NULL); box; box = box_next(box))
@@ -172,10 +176,11 @@ void boxes_report_unloaded(const Progress *progress) {
     for (size_t i = 0; i < ids.count; i++) {
         AUTO_FREE char *damaged = strf("%s%s/box.json.damaged", folder, ids.items[i]);
         if (file_exists(damaged))
-            progress_notice(progress,
-                            "a box's record was damaged and is set aside as %s; its disks are kept. Mend it, rename "
-                            "it to box.json and run `agentbox daemon stop`, or remove its folder",
-                            damaged);
+            progress_notice(
+                progress,
+                "a box's record was damaged and is set aside as %s; its disks are kept. Mend it, rename "
+                "it to box.json and run `agentbox daemon stop`, or remove its folder",
+                damaged);
     }
     for (size_t i = 0; i < too_new.count; i++)
         progress_notice(progress, "%s was written by a later release of agentbox, and is left alone",

@@ -55,10 +55,12 @@ static int read_records(const char *folder, const char *file, bool nested, Buf *
         AUTO_FREE char *damaged = strf("%s.damaged", record);
         AUTO_FREE char *snapshots = strf("%s/%s/snapshots", folder, names.items[i]);
         if (file_exists(damaged))
-            return error_set(error, "no disk is freed while %s is there, since any may belong to it", damaged);
+            return error_set(error, "no disk is freed while %s is there, since any may belong to it",
+                             damaged);
         if (file_exists(record) && file_read(record, 64 * MIB, text, error) < 0)
             return -1;
-        if (nested && file_exists(snapshots) && read_records(snapshots, "snapshot.json", false, text, error) < 0)
+        if (nested && file_exists(snapshots) &&
+            read_records(snapshots, "snapshot.json", false, text, error) < 0)
             return -1;
     }
     return 0;
@@ -71,7 +73,8 @@ static int sweep_work(void *freed, Error **error) {
     AUTO_BUF Buf text = {0};
     AUTO_STRV Strv names = {0};
     if (read_records(boxes, "box.json", true, &text, error) < 0 ||
-        read_records(templates, "template.json", false, &text, error) < 0 || dir_list(store, &names, error) < 0)
+        read_records(templates, "template.json", false, &text, error) < 0 ||
+        dir_list(store, &names, error) < 0)
         return -1;
     for (size_t i = 0; i < names.count; i++) {
         /* The stem alone, because Nix adds endings to the name of a GC root. */

@@ -1,5 +1,5 @@
-/* Files that boxes, snapshots and templates share: disk layers, kernels, Nix GC roots. A file lives as long as some
- * record mentions its name, so nothing keeps counts that a crash could leave wrong. */
+/* Files that boxes, snapshots and templates share: disk layers, kernels, Nix GC roots. A file lives as long
+ * as some record mentions its name, so nothing keeps counts that a crash could leave wrong. */
 #pragma once
 
 #include "proto/error.h"

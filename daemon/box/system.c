@@ -63,7 +63,7 @@ static int activate_manifest(Box *box, Error **error) {
     if (json_count(json_get(wanted, "files")) && link_call(box->link, wanted, NULL, error) < 0)
         return error_prefix(error, "cannot write the config's files in the box");
     Json *commands = json_get(wanted, "activation");
-    JSON_FOREACH(argv, commands) {
+    JSON_FOREACH (argv, commands) {
         AUTO_JSON Json *request = JSON_OBJECT("op", "exec", "user", "root");
         json_set(request, "argv", json_object_get(argv));
         json_set_bool(request, "skipLogin", true);

@@ -29,8 +29,9 @@ static int deliver(Pump *pump, const char *bytes, size_t length) {
             return error_kind(&pump->error, "limit", "the box sent more than the limit of %zu bytes", limit);
         buf_add(exchange->output, bytes, length);
     }
-    return exchange->on_output ? exchange->on_output(exchange->context, pump->stream, bytes, length, &pump->error)
-                               : 0;
+    return exchange->on_output
+               ? exchange->on_output(exchange->context, pump->stream, bytes, length, &pump->error)
+               : 0;
 }
 
 static void collect_task(void *argument) {
@@ -47,7 +48,8 @@ static void collect_task(void *argument) {
 }
 
 int remote_exchange(Remote *remote, const Exchange *exchange, Error **error) {
-    const bool wanted[] = {exchange->input_length, exchange->output || exchange->on_output, exchange->on_output};
+    const bool wanted[] = {exchange->input_length, exchange->output || exchange->on_output,
+                           exchange->on_output};
     Pump pumps[3];
     int theirs[3], status = 0;
     TaskGroup feeder = {0}, collectors = {0};
@@ -66,7 +68,8 @@ int remote_exchange(Remote *remote, const Exchange *exchange, Error **error) {
 
     AUTO_ERROR Error *cause = NULL;
     if (status == 0)
-        status = remote_wait(remote, exchange->timeout_ms ? exchange->timeout_ms : DEFAULT_TIMEOUT_MS, &cause);
+        status =
+            remote_wait(remote, exchange->timeout_ms ? exchange->timeout_ms : DEFAULT_TIMEOUT_MS, &cause);
     task_group_cancel(&feeder);
     task_group_join(&feeder);
     while (!remote->channel && task_group_busy(&collectors) && waitq_wait(&collectors.emptied, -1) == 0)

@@ -179,7 +179,8 @@ int remote_wait(Remote *remote, int timeout_ms, Error **error) {
             return errno == ECANCELED ? error_kind(error, "cancelled", "cancelled")
                                       : error_kind(error, "timeout", "the box did not answer in time");
     if (!remote->result)
-        return error_kind(error, "disconnected", "lost contact with the box: it stopped, or its helper was killed");
+        return error_kind(error, "disconnected",
+                          "lost contact with the box: it stopped, or its helper was killed");
     const char *message = json_str(remote->result, "error");
     return message ? error_set(error, "%.4000s", message) : 0;
 }

@@ -1,4 +1,5 @@
-/* The daemon's end of the stream to a box's helper, for tasks. Whatever comes back is the word of a hostile guest. */
+/* The daemon's end of the stream to a box's helper, for tasks. Whatever comes back is the word of a hostile
+ * guest. */
 #pragma once
 
 #include "daemon/base/task.h"
@@ -32,13 +33,16 @@ unsigned link_session(const Link *link);
 /* Waits for a session, or with up = false for the end of the stream. */
 int link_wait(Link *link, bool up, int timeout_ms);
 
-/* request is {"op": NAME, ...}, for one of the helper's operations. Follow it with one of the next three calls. */
+/* request is {"op": NAME, ...}, for one of the helper's operations. Follow it with one of the next three
+ * calls. */
 Remote *link_open(Link *link, Json *request, Error **error);
 /* Takes over descriptors for the operation's stdin, stdout and stderr; -1 means none. */
 void remote_attach(Remote *remote, int in, int out, int err);
-/* Takes over a connected socket, which then talks to the other end. The channel ends when both directions have. */
+/* Takes over a connected socket, which then talks to the other end. The channel ends when both directions
+ * have. */
 void remote_splice(Remote *remote, int socket);
-/* Returns a non-blocking socket that writes to the operation's stdin and reads its stdout; a worker may use it. */
+/* Returns a non-blocking socket that writes to the operation's stdin and reads its stdout; a worker may use
+ * it. */
 int remote_socket(Remote *remote, Error **error);
 
 void remote_send(Remote *remote, Json *message);
@@ -55,7 +59,8 @@ typedef struct Exchange {
     const void *input;
     size_t input_length;
     int *input_fd; /* instead of input: a pipe or socket, which is taken over */
-    /* Gets stdout (stream 0) and stderr (stream 1) as they come. It may wait, and fails the call by returning -1. */
+    /* Gets stdout (stream 0) and stderr (stream 1) as they come. It may wait, and fails the call by returning
+     * -1. */
     int (*on_output)(void *context, unsigned stream, const char *bytes, size_t length, Error **error);
     void *context;
     Buf *output;         /* gets stdout */

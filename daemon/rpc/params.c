@@ -30,7 +30,7 @@ static bool is_array(Json *value) {
 }
 
 static bool is_string_array(Json *value) {
-    JSON_FOREACH(item, value)
+    JSON_FOREACH (item, value)
         if (!is_string(item))
             return false;
     return is_array(value);
@@ -39,7 +39,7 @@ static bool is_string_array(Json *value) {
 static bool is_string_map(Json *value) {
     if (!is_object(value))
         return false;
-    json_object_object_foreach(value, key, item)
+    json_object_object_foreach (value, key, item)
         if (!*key || !is_string(item))
             return false;
     return true;

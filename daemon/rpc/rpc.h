@@ -9,9 +9,9 @@
 typedef struct Connection Connection;
 
 typedef struct Call {
-    Json *params;      /* an object that fits the method's signature */
-    Json *result;      /* an empty object for the method to fill */
-    Progress progress; /* becomes "progress" notifications, if the request asked for them */
+    Json *params;            /* an object that fits the method's signature */
+    Json *result;            /* an empty object for the method to fill */
+    Progress progress;       /* becomes "progress" notifications, if the request asked for them */
     int fds[SOCKET_MAX_FDS]; /* sent with the request; take those that you use with fd_take() */
     size_t fd_count;
     /* Gets the params of each "control" notification that names this request. */
@@ -31,9 +31,9 @@ typedef struct Call {
 
 typedef struct Method {
     const char *name;
-    /* Space-separated `name:type`, with `!` after a required one. Types: s string, b boolean, i integer, n number,
-     * S array of strings, M object of strings, o any object, a any array, d data (a string that may hold NULs).
-     * Every method also takes `progress:b`. Anything else is refused before run() is called. */
+    /* Space-separated `name:type`, with `!` after a required one. Types: s string, b boolean, i integer, n
+     * number, S array of strings, M object of strings, o any object, a any array, d data (a string that may
+     * hold NULs). Every method also takes `progress:b`. Anything else is refused before run() is called. */
     const char *signature;
     int (*run)(Call *call, Error **error);
 } Method;
@@ -41,7 +41,8 @@ typedef struct Method {
 /* RPC_METHOD(status_method) = {"status", BOX_PARAMS, status_run}; */
 #define RPC_METHOD(id) TABLE_ROW(rpc_methods, Method, id)
 
-/* Sends a notification, with params["id"] set to the request's. Waits while the client is behind with reading. */
+/* Sends a notification, with params["id"] set to the request's. Waits while the client is behind with
+ * reading. */
 int call_notify(Call *call, const char *method, Json *params, Error **error);
 /* The pid of the client's process. */
 pid_t call_peer(const Call *call);

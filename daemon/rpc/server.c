@@ -13,8 +13,8 @@ TABLE_DECLARE(rpc_methods, Method);
 
 enum {
     MAX_CONNECTIONS = 2048,
-    MAX_CALLS = 1024,      /* at once, on one connection */
-    OUT_BEHIND = 1 * MIB,  /* unread output at which a client's requests and progress are held back */
+    MAX_CALLS = 1024,     /* at once, on one connection */
+    OUT_BEHIND = 1 * MIB, /* unread output at which a client's requests and progress are held back */
     FLUSH_AT_EXIT_MS = 1000,
 };
 
@@ -62,7 +62,8 @@ static void send_message(Connection *connection, Json *message) {
 static void send_error(Connection *connection, Json *id, int code, const Error *error) {
     /* Errors quote guests, and file names that are not UTF-8. */
     AUTO_FREE char *safe = text_safe_lines(error ? error->message : "failed for an unknown reason");
-    send_message(connection, jsonrpc_error(id, code, &(Error){.message = safe, .kind = error ? error->kind : NULL}));
+    send_message(connection,
+                 jsonrpc_error(id, code, &(Error){.message = safe, .kind = error ? error->kind : NULL}));
 }
 
 static void notify(Call *call, const char *method, Json *params) {
@@ -146,7 +147,7 @@ static void start_call(Connection *connection, const Method *method, Json *id, J
 
 /* "cancel" and "control" speak of a request that is under way on the same connection. */
 static void steer(Connection *connection, const char *name, Json *params) {
-    LIST_FOREACH(node, &connection->calls) {
+    LIST_FOREACH (node, &connection->calls) {
         Call *call = CONTAINER(node, Call, node);
         if (!call->id || !json_object_equal(call->id, json_get(params, "id")))
             continue;
@@ -174,7 +175,7 @@ static int dispatch(Connection *connection, Json *request, Error **error) {
         steer(connection, name, params);
         return 0;
     }
-    TABLE_FOREACH(method, rpc_methods) {
+    TABLE_FOREACH (method, rpc_methods) {
         if (!streq((*method)->name, name))
             continue;
         if (rpc_check_params((*method)->signature, params, error) < 0)
@@ -209,8 +210,8 @@ static bool read_requests(Connection *connection) {
         if (!first && task_wait_fd(connection->fd, POLLIN, -1) < 0)
             return false;
         size_t room = LARGER(4 * KIB, SMALLER(input->length, 256 * KIB));
-        ssize_t n =
-            socket_receive(connection->fd, buf_reserve(input, room), room, connection->fds, &connection->fd_count);
+        ssize_t n = socket_receive(connection->fd, buf_reserve(input, room), room, connection->fds,
+                                   &connection->fd_count);
         if (n < 0 && errno != EAGAIN)
             return false;
         buf_commit(input, (size_t)LARGER(n, 0));
@@ -222,7 +223,8 @@ static bool read_requests(Connection *connection) {
             return true;
         if (input->length > JSONRPC_MAX_LINE) {
             AUTO_ERROR Error *error = NULL;
-            error_kind(&error, "limit", "a request is longer than the limit of %zu MiB", JSONRPC_MAX_LINE / MIB);
+            error_kind(&error, "limit", "a request is longer than the limit of %zu MiB",
+                       JSONRPC_MAX_LINE / MIB);
             send_error(connection, NULL, JSONRPC_INVALID_REQUEST, error);
             return false;
         }
@@ -259,7 +261,7 @@ void rpc_serve_connection(int fd) {
     Connection connection = {.fd = fd};
     if (read_requests(&connection) && (connection.call_count || connection.out.length))
         answer_remaining(&connection);
-    LIST_FOREACH(node, &connection.calls)
+    LIST_FOREACH (node, &connection.calls)
         task_group_cancel(&CONTAINER(node, Call, node)->task);
     task_shield();
     while (connection.call_count)

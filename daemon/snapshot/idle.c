@@ -57,7 +57,8 @@ static void idle_task(void *argument) {
 
 static int idle_attach(Box *box, UNUSED Arrival arrival, UNUSED Error **error) {
     /* A box with mounts cannot be saved, and stopping it would end its processes. */
-    if (box->backend->suspend && period_ms(box) > 0 && !json_flag(box_disk(box), "shared") && !box_throwaway(box))
+    if (box->backend->suspend && period_ms(box) > 0 && !json_flag(box_disk(box), "shared") &&
+        !box_throwaway(box))
         task_spawn(&box->session_tasks, idle_task, box);
     return 0;
 }

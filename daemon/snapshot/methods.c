@@ -13,7 +13,8 @@ enum { AUTOMATIC_KEPT = 10 };
 static void describe(Json *record, Json *description) {
     char created[sizeof("2000-01-01T00:00:00Z")];
     struct tm time;
-    strftime(created, sizeof(created), "%FT%TZ", gmtime_r(&(time_t){json_int(record, "createdMs", 0) / 1000}, &time));
+    strftime(created, sizeof(created), "%FT%TZ",
+             gmtime_r(&(time_t){json_int(record, "createdMs", 0) / 1000}, &time));
     json_share(description, record, "name");
     json_set_str(description, "created", json_get(record, "disk") ? created : NULL);
     json_set_bool(description, "memory", json_get(record, "disk.memory"));
@@ -44,7 +45,7 @@ static char *keep_present_state(Box *box, const char *restored, Error **error) {
     AUTO_JSON Json *records = snapshots_load(box);
     AUTO_STRV Strv automatic = {0};
     long last = 0;
-    JSON_FOREACH(record, records) {
+    JSON_FOREACH (record, records) {
         const char *name = json_str(record, "name"), *number = str_after(name, AUTOMATIC_PREFIX);
         last = LARGER(last, number ? strtol(number, NULL, 10) % 1000000000 : 0);
         if (json_flag(record, "automatic") && !streq(name, restored))
@@ -65,8 +66,8 @@ static int restore(Box *box, void *argument, Error **error) {
     if (!record)
         return -1;
     bool was_on = box_alive(box) || box_has_memory(box);
-    /* No service is asked anything, so that a wrecked guest cannot keep itself from being restored. And what the guest
-     * is told after the snapshot below would be lost. */
+    /* No service is asked anything, so that a wrecked guest cannot keep itself from being restored. And what
+     * the guest is told after the snapshot below would be lost. */
     box_detach(box);
     progress_step(&box->progress, "Saving the present state");
     AUTO_FREE char *replaced = keep_present_state(box, name, error);
@@ -116,7 +117,7 @@ static int list_run(Call *call, Error **error) {
         return -1;
     AUTO_JSON Json *records = snapshots_load(box);
     Json *list = json_ensure_array(call->result, "snapshots");
-    JSON_FOREACH(record, records) {
+    JSON_FOREACH (record, records) {
         Json *description = json_object_new_object();
         describe(record, description);
         json_append(list, description);

@@ -23,7 +23,8 @@ Json *snapshot_load(const Box *box, const char *name, Error **error) {
     if (box_check_name("snapshot", name, error) < 0)
         return NULL;
     if (!file_exists(folder)) {
-        error_kind(error, "no-snapshot", "the box has no snapshot \"%s\"; `agentbox snapshot list` names them", name);
+        error_kind(error, "no-snapshot",
+                   "the box has no snapshot \"%s\"; `agentbox snapshot list` names them", name);
         return NULL;
     }
     AUTO_JSON Json *record = json_load(path, error);
@@ -36,7 +37,8 @@ Json *snapshot_load(const Box *box, const char *name, Error **error) {
 }
 
 static int compare_ages(const void *a, const void *b) {
-    int64_t first = json_int(*(Json *const *)a, "createdMs", 0), second = json_int(*(Json *const *)b, "createdMs", 0);
+    int64_t first = json_int(*(Json *const *)a, "createdMs", 0),
+            second = json_int(*(Json *const *)b, "createdMs", 0);
     return (first > second) - (first < second);
 }
 
@@ -97,7 +99,8 @@ static int capture(Box *box, Json *record, const char *folder, Error **error) {
 static int publish_work(void *argument, Error **error) {
     const char *const *ends = argument;
     AUTO_FREE char *parent = path_parent(ends[1]);
-    return rename(ends[0], ends[1]) < 0 ? error_errno(error, "cannot create %s", ends[1]) : file_sync(parent, error);
+    return rename(ends[0], ends[1]) < 0 ? error_errno(error, "cannot create %s", ends[1])
+                                        : file_sync(parent, error);
 }
 
 static int check_room(Box *box, const char *name, Error **error) {
@@ -110,9 +113,12 @@ static int check_room(Box *box, const char *name, Error **error) {
     if (box_check_name("snapshot", name, error) < 0 || dir_list(all, &names, error) < 0)
         return -1;
     if (strv_has(&names, name))
-        return error_kind(error, "exists", "the box has a snapshot \"%s\" already; `agentbox snapshot rm %s` removes it",
-                          name, name);
-    return names.count < MAX_SNAPSHOTS ? 0 : error_kind(error, "limit", "the limit is %d snapshots", MAX_SNAPSHOTS);
+        return error_kind(error, "exists",
+                          "the box has a snapshot \"%s\" already; `agentbox snapshot rm %s` removes it", name,
+                          name);
+    return names.count < MAX_SNAPSHOTS
+               ? 0
+               : error_kind(error, "limit", "the limit is %d snapshots", MAX_SNAPSHOTS);
 }
 
 char *snapshot_take(Box *box, const char *name, bool automatic, Json **result, Error **error) {
@@ -147,7 +153,8 @@ int snapshot_remove(Box *box, const char *name, Error **error) {
     AUTO_FREE char *partial = snapshot_folder(box, HIDDEN);
     AUTO_FREE char *folder = snapshot_folder(box, name);
     store_want_sweep();
-    return io_remove(partial, error) < 0 || task_offload(publish_work, (const char *[]){folder, partial}, error) < 0
+    return io_remove(partial, error) < 0 ||
+                   task_offload(publish_work, (const char *[]){folder, partial}, error) < 0
                ? -1
                : io_remove(partial, error);
 }

@@ -1,5 +1,6 @@
-/* A snapshot is a folder in its box's snapshots/: snapshot.json, the services' files in disk/, and the backend's.
- * It is made under a hidden name and renamed, so it is there whole or not at all. All of this runs in an operation. */
+/* A snapshot is a folder in its box's snapshots/: snapshot.json, the services' files in disk/, and the
+ * backend's. It is made under a hidden name and renamed, so it is there whole or not at all. All of this runs
+ * in an operation. */
 #pragma once
 
 #include "daemon/box/private.h"
@@ -11,7 +12,7 @@ char *snapshot_folder(const Box *box, const char *name);
 Json *snapshots_load(const Box *box);
 Json *snapshot_load(const Box *box, const char *name, Error **error);
 /* With a NULL name it stays hidden, for one use. Returns its folder. */
-char *snapshot_take(Box *box, const char *name, bool automatic, Json **record, Error **error);
+char *snapshot_take(Box *box, const char *name, bool automatic, Json **result, Error **error);
 int snapshot_remove(Box *box, const char *name, Error **error);
 /* Gives a box that is not running the state in a snapshot's folder, in one step. */
 int snapshot_apply(Box *box, Json *record, const char *folder, Error **error);

@@ -23,7 +23,7 @@ static int port_of(const Box *box) {
 int ssh_target(Box *box, SshTarget *target, Error **error) {
     if (!enabled(box) || !port_of(box))
         return error_set(error, "this box has no SSH: %s",
-                         !box->backend    ? "`agentbox up` makes it first"
+                         !box->backend     ? "`agentbox up` makes it first"
                          : !box_is_vm(box) ? "only a VM does"
                          : !enabled(box)   ? "networking.ssh.enable is false"
                                            : "it has never been started");
@@ -58,8 +58,9 @@ static int ssh_activate(Box *box, Error **error) {
     json_set_int(box_section(box, "ssh"), "port", port);
     if (!recorded || port == recorded)
         return 0;
-    progress_notice(&box->progress, "another program has SSH port %d, so the box now uses %d; run `agentbox "
-                                    "ssh-config` again",
+    progress_notice(&box->progress,
+                    "another program has SSH port %d, so the box now uses %d; run `agentbox "
+                    "ssh-config` again",
                     recorded, port);
     return box_save(box, error);
 }
@@ -80,8 +81,10 @@ static int keys_work(void *argument, Error **error) {
         file_read(keys->target.host_key, 64 * KIB, &secret, error) < 0)
         return -1;
     Json *files = json_ensure_array(keys->request, "files");
-    json_append(files, JSON_OBJECT("path", "/run/agentbox/ssh/host_key", "text", secret.data, "mode", "0600"));
-    json_append(files, JSON_OBJECT("path", "/run/agentbox/ssh/authorized_keys", "text", client, "mode", "0644"));
+    json_append(files,
+                JSON_OBJECT("path", "/run/agentbox/ssh/host_key", "text", secret.data, "mode", "0600"));
+    json_append(files,
+                JSON_OBJECT("path", "/run/agentbox/ssh/authorized_keys", "text", client, "mode", "0644"));
     return 0;
 }
 
@@ -105,7 +108,8 @@ static int ssh_up(Box *box, Error **error) {
         AUTO_ERROR Error *cause = NULL;
         if (ssh_check(box, false, &cause) == 0)
             *box_slot(box, &ssh_service) = NULL;
-        else if (!streq(cause->kind, "unreachable") || !box->ready || !time_left(deadline) || task_sleep(100) < 0)
+        else if (!streq(cause->kind, "unreachable") || !box->ready || !time_left(deadline) ||
+                 task_sleep(100) < 0)
             return error_move(error, &cause);
     }
     return 0;
@@ -139,10 +143,11 @@ static int ssh_config_run(Call *call, Error **error) {
     AUTO_FREE char *hostname = box_hostname(box);
     AUTO_FREE char *host = strf("%s-%.4s", hostname, box->id); /* two projects may share a hostname */
     AUTO_BUF Buf block = {0};
-    buf_printf(&block,
-               "Host %s\n    HostName 127.0.0.1\n    Port %d\n    User %s\n    HostKeyAlias agentbox-%s\n"
-               "    StrictHostKeyChecking yes\n    IdentitiesOnly yes\n    ForwardAgent no\n    ForwardX11 no\n",
-               host, target.port, target.user, box->id);
+    buf_printf(
+        &block,
+        "Host %s\n    HostName 127.0.0.1\n    Port %d\n    User %s\n    HostKeyAlias agentbox-%s\n"
+        "    StrictHostKeyChecking yes\n    IdentitiesOnly yes\n    ForwardAgent no\n    ForwardX11 no\n",
+        host, target.port, target.user, box->id);
     if (add_path(&block, "IdentityFile", target.client_key, error) < 0 ||
         add_path(&block, "UserKnownHostsFile", known_hosts, error) < 0)
         return -1;

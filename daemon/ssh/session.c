@@ -15,7 +15,9 @@ static void key_clear(ssh_key *key) {
 static int key_load(const char *path, ssh_key *key, Error **error) {
     return ssh_pki_import_privkey_file(path, NULL, NULL, NULL, key) == SSH_OK
                ? 0
-               : error_set(error, "cannot read the SSH key %s; remove it, and `agentbox restart` makes another", path);
+               : error_set(error,
+                           "cannot read the SSH key %s; remove it, and `agentbox restart` makes another",
+                           path);
 }
 
 static int key_make(const char *path, ssh_key *key, Error **error) {
@@ -57,8 +59,10 @@ static int establish(ssh_session session, const SshTarget *target, bool log_in, 
     if (ssh_connect(session) != SSH_OK)
         return error_kind(error, "unreachable", "SSH does not answer on 127.0.0.1:%d: %s", target->port,
                           ssh_get_error(session));
-    if (ssh_get_server_publickey(session, &shown) != SSH_OK || ssh_key_cmp(shown, pinned, SSH_KEY_CMP_PUBLIC) != 0)
-        return error_set(error, "the SSH server on 127.0.0.1:%d does not have the box's host key", target->port);
+    if (ssh_get_server_publickey(session, &shown) != SSH_OK ||
+        ssh_key_cmp(shown, pinned, SSH_KEY_CMP_PUBLIC) != 0)
+        return error_set(error, "the SSH server on 127.0.0.1:%d does not have the box's host key",
+                         target->port);
     if (log_in && ssh_userauth_publickey(session, NULL, ours) != SSH_AUTH_SUCCESS)
         return error_set(error, "the box's SSH server refused its key: %s", ssh_get_error(session));
     return 0;

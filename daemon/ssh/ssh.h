@@ -16,10 +16,12 @@ typedef struct SshTarget {
 /* Fails if the box has no SSH. */
 int ssh_target(Box *box, SshTarget *target, Error **error);
 void ssh_target_clear(SshTarget *target);
-/* Blocks, so it is for workers. Connects, checks the host key and, if asked, logs in. End it with ssh_free(). */
+/* Blocks, so it is for workers. Connects, checks the host key and, if asked, logs in. End it with ssh_free().
+ */
 ssh_session ssh_open(const SshTarget *target, bool log_in, Error **error);
 /* For tasks: does the same and hangs up. */
 int ssh_check(Box *box, bool log_in, Error **error);
 
-/* Blocks. Makes the ed25519 key at path unless it is there, and returns its public half as OpenSSH writes it. */
+/* Blocks. Makes the ed25519 key at path unless it is there, and returns its public half as OpenSSH writes it.
+ */
 char *ssh_key_ensure(const char *path, Error **error);

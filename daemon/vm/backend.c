@@ -107,15 +107,17 @@ static void announce(Box *box) {
     if (json_get(box_disk(box), "memory"))
         progress_step(&box->progress, "Starting from saved memory (%s)", accel);
     else
-        progress_step(&box->progress, "Booting (cores: %d, memory: %d MiB, %s%s%s)", (int)json_int(machine, "cores", 0),
-                      (int)json_int(machine, "memoryMiB", 0), accel, problem ? ", emulated because " : "",
-                      problem ? problem : "");
+        progress_step(&box->progress, "Booting (cores: %d, memory: %d MiB, %s%s%s)",
+                      (int)json_int(machine, "cores", 0), (int)json_int(machine, "memoryMiB", 0), accel,
+                      problem ? ", emulated because " : "", problem ? problem : "");
 }
 
-/* Only QEMU's own refusal of the saved state counts: any other failure may pass, and must not cost the memory. */
+/* Only QEMU's own refusal of the saved state counts: any other failure may pass, and must not cost the
+ * memory. */
 static bool blames_memory(const char *message) {
-    static const char *const signs[] = {"snapshot", "Snapshot", "VM state",    "vmstate",   "migration",
-                                        "load",     "qcow2",    "machine type", "domain type", "/dev/kvm", MEMORY_ENDING};
+    static const char *const signs[] = {"snapshot",    "Snapshot", "VM state",   "vmstate",
+                                        "migration",   "load",     "qcow2",      "machine type",
+                                        "domain type", "/dev/kvm", MEMORY_ENDING};
     for (size_t i = 0; i < COUNT(signs); i++)
         if (strstr(message, signs[i]))
             return true;
@@ -138,10 +140,11 @@ static int vm_start(Box *box, Error **error) {
     if (!xml || vm_mark_paused(box, error) < 0)
         return -1;
     if (virt_create(xml, &type, &cause) < 0)
-        return json_get(box_disk(box), "memory") && blames_memory(cause->message) ? give_up_memory(box, cause, error)
-                                                                                  : error_move(error, &cause);
+        return json_get(box_disk(box), "memory") && blames_memory(cause->message)
+                   ? give_up_memory(box, cause, error)
+                   : error_move(error, &cause);
     json_set_str(json_get(box_disk(box), "machine"), "type", type);
-    TABLE_FOREACH(extension, vm_extensions)
+    TABLE_FOREACH (extension, vm_extensions)
         if ((*extension)->started)
             (*extension)->started(box, vm_pid(box->id));
     /* It starts paused so that the console is heard from its first line. */
@@ -160,7 +163,8 @@ static int vm_reconnect(Box *box) {
     AUTO_ERROR Error *error = NULL;
     /* A VM that was being started or suspended has nothing that its record lacks. */
     bool midway = file_exists(marker);
-    if (!vm_pid(box->id) || (midway && json_get(box_disk(box), "memory")) || (midway && vm_resume(box, &error) < 0)) {
+    if (!vm_pid(box->id) || (midway && json_get(box_disk(box), "memory")) ||
+        (midway && vm_resume(box, &error) < 0)) {
         end_domain(box->id, NULL);
         return -1;
     }
@@ -178,7 +182,7 @@ static void vm_status(Box *box, Json *status) {
     json_share(status, json_get(disk, "machine"), "cores");
     json_share(status, json_get(disk, "machine"), "memoryMiB");
     uint64_t bytes = 0;
-    JSON_FOREACH(layer, layers)
+    JSON_FOREACH (layer, layers)
         if (!streq(json_str(layer, NULL), json_str(disk, "image.qcow2")))
             bytes += store_size(json_object_get_string(layer));
     if (json_str(disk, "memory"))
@@ -188,7 +192,8 @@ static void vm_status(Box *box, Json *status) {
     pid_t pid = vm_pid(box->id);
     AUTO_FREE char *path = strf("/proc/%d/statm", pid);
     AUTO_BUF Buf pages = {0};
-    const char *resident = pid && file_read(path, KIB, &pages, NULL) == 0 ? strchr(buf_text(&pages), ' ') : NULL;
+    const char *resident =
+        pid && file_read(path, KIB, &pages, NULL) == 0 ? strchr(buf_text(&pages), ' ') : NULL;
     json_set_int(status, "memoryBytes", resident ? strtoll(resident, NULL, 10) * sysconf(_SC_PAGESIZE) : 0);
     json_set(status, "pid", pid ? json_object_new_int(pid) : NULL);
 }

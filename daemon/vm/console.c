@@ -1,4 +1,5 @@
-/* The serial console. The daemon reads it, rather than QEMU writing a file, so that a guest cannot fill the disk. */
+/* The serial console. The daemon reads it, rather than QEMU writing a file, so that a guest cannot fill the
+ * disk. */
 #include "daemon/vm/private.h"
 
 #include "daemon/base/io.h"
@@ -26,7 +27,8 @@ static void end_line(Console *console) {
     if (!console->panicked)
         buf_printf(&console->recent, "  %s\n", console->line.data);
     console->panicked |= strstr(console->line.data, "Kernel panic") != NULL;
-    buf_consume(&console->recent, (size_t)(text_tail(console->recent.data, KEPT_LINES) - console->recent.data));
+    buf_consume(&console->recent,
+                (size_t)(text_tail(console->recent.data, KEPT_LINES) - console->recent.data));
     buf_clear(&console->line);
 }
 
@@ -79,8 +81,8 @@ void console_explain(Box *box, Buf *text) {
     if (console && task_group_busy(&console->reader))
         waitq_wait(&console->reader.emptied, 200);
     if (console && console->recent.length)
-        buf_printf(text, "the console's last lines (`agentbox logs` has all):\n%.*s", (int)console->recent.length - 1,
-                   console->recent.data);
+        buf_printf(text, "the console's last lines (`agentbox logs` has all):\n%.*s",
+                   (int)console->recent.length - 1, console->recent.data);
 }
 
 BOX_SERVICE(console_service) = {.order = ORDER_SYSTEM, .deactivate = console_stop, .release = console_stop};

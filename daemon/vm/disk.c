@@ -10,7 +10,8 @@ enum { COMPACT_FROM = 32 };
 
 const char *disk_top(Json *disk) {
     Json *layers = json_get(disk, "layers");
-    return json_count(layers) ? json_str(json_object_array_get_idx(layers, json_count(layers) - 1), NULL) : NULL;
+    return json_count(layers) ? json_str(json_object_array_get_idx(layers, json_count(layers) - 1), NULL)
+                              : NULL;
 }
 
 /* In the store, so that layers name each other without a path and the state folder can be moved. */
@@ -77,8 +78,8 @@ int disk_use_image(Box *box, Error **error) {
         (wanted < 16384 && virtual_size(json_str(image, "qcow2"), &least, error) < 0))
         return -1;
     if (wanted < least)
-        return error_set(error, "vm.diskSize is %lld MiB, but the system alone needs %lld MiB", (long long)wanted,
-                         (long long)least);
+        return error_set(error, "vm.diskSize is %lld MiB, but the system alone needs %lld MiB",
+                         (long long)wanted, (long long)least);
     json_set(image, "cmdline", json_from_strings((const char *const *)built.cmdline.items));
     json_set(box_disk(box), "image", TAKE(image));
     json_set(box_disk(box), "debian", TAKE(debian));
@@ -89,17 +90,20 @@ int disk_use_image(Box *box, Error **error) {
 static int grow(Box *box, Error **error) {
     int64_t size = json_int(box_disk(box), "sizeMiB", 0), wanted = machine_disk_size(box);
     if (wanted < size)
-        progress_notice(&box->progress, "the disk stays at %lld MiB: vm.diskSize can only grow it", (long long)size);
+        progress_notice(&box->progress, "the disk stays at %lld MiB: vm.diskSize can only grow it",
+                        (long long)size);
     if (wanted <= size)
         return 0;
     AUTO_FREE char *text = strf("%lldM", (long long)wanted);
-    if (qemu_img(ARGV("qemu-img", "resize", "-q", "-f", "qcow2", disk_top(box_disk(box)), text), NULL, error) < 0)
+    if (qemu_img(ARGV("qemu-img", "resize", "-q", "-f", "qcow2", disk_top(box_disk(box)), text), NULL,
+                 error) < 0)
         return -1;
     json_set_int(box_disk(box), "sizeMiB", wanted);
     return 0;
 }
 
-/* Copies into the top what the middle layers hold. It reads the same at every moment, so a crash does no harm. */
+/* Copies into the top what the middle layers hold. It reads the same at every moment, so a crash does no
+ * harm. */
 static int compact(Box *box, Error **error) {
     Json *layers = json_get(box_disk(box), "layers");
     if (json_count(layers) < COMPACT_FROM)
@@ -107,7 +111,8 @@ static int compact(Box *box, Error **error) {
     AUTO_FREE char *base = xstrdup(json_str(json_object_array_get_idx(layers, 0), NULL));
     AUTO_FREE char *top = xstrdup(disk_top(box_disk(box)));
     progress_step(&box->progress, "Merging the disk's layers");
-    if (qemu_img(ARGV("qemu-img", "rebase", "-q", "-f", "qcow2", "-F", "qcow2", "-b", base, top), NULL, error) < 0)
+    if (qemu_img(ARGV("qemu-img", "rebase", "-q", "-f", "qcow2", "-F", "qcow2", "-b", base, top), NULL,
+                 error) < 0)
         return -1;
     json_set(box_disk(box), "layers", JSON_ARRAY(base, top));
     store_want_sweep();
@@ -116,10 +121,11 @@ static int compact(Box *box, Error **error) {
 
 int disk_maintain(Box *box, Error **error) {
     Json *layers = json_get(box_disk(box), "layers");
-    JSON_FOREACH(layer, layers) {
+    JSON_FOREACH (layer, layers) {
         AUTO_FREE char *path = store_path(json_object_get_string(layer));
         if (!file_exists(path))
-            return error_set(error, "the box's disk %s is missing; `agentbox destroy --force` gives the box up", path);
+            return error_set(
+                error, "the box's disk %s is missing; `agentbox destroy --force` gives the box up", path);
     }
     return grow(box, error) < 0 ? -1 : compact(box, error);
 }

@@ -1,5 +1,5 @@
-/* A box's libvirt domain. It has no network card, display or USB: the guest's only ways out are the helper's port
- * and the console. */
+/* A box's libvirt domain. It has no network card, display or USB: the guest's only ways out are the helper's
+ * port and the console. */
 #include "daemon/vm/private.h"
 
 #include "daemon/base/paths.h"
@@ -71,10 +71,12 @@ static void place(xmlNode *device, const char *slot) {
     XML_ADD(device, "address", "type", "pci", "domain", "0", "bus", "0", "slot", slot, "function", "0");
 }
 
-static xmlNode *add_disk(xmlNode *devices, const char *path, const char *target, const char *serial, const char *slot) {
+static xmlNode *add_disk(xmlNode *devices, const char *path, const char *target, const char *serial,
+                         const char *slot) {
     bool writable = streq(serial, "root");
     xmlNode *disk = XML_ADD(devices, "disk", "type", "file", "device", "disk");
-    XML_ADD(disk, "driver", "name", "qemu", "type", writable ? "qcow2" : "raw", writable ? "discard" : NULL, "unmap");
+    XML_ADD(disk, "driver", "name", "qemu", "type", writable ? "qcow2" : "raw", writable ? "discard" : NULL,
+            "unmap");
     XML_ADD(disk, "source", "file", path);
     XML_ADD(disk, "target", "dev", target, "bus", "virtio");
     XML_TEXT(disk, "serial", serial);
@@ -110,7 +112,8 @@ static xmlNode *add_devices(xmlNode *domain, Box *box, Json *machine) {
     XML_ADD(devices, "controller", "type", "usb", "model", "none");
     place(XML_ADD(devices, "controller", "type", "virtio-serial", "index", "0", "ports", "2"), "6");
     add_socket(devices, "serial", box, "console");
-    XML_ADD(add_socket(devices, "channel", box, "link"), "target", "type", "virtio", "name", "org.agentbox.0");
+    XML_ADD(add_socket(devices, "channel", box, "link"), "target", "type", "virtio", "name",
+            "org.agentbox.0");
 
     xmlNode *random = XML_ADD(devices, "rng", "model", "virtio");
     xml_add_element(random, "backend", "/dev/urandom", (const char *[]){"model", "random", NULL});
@@ -147,7 +150,8 @@ static void add_arguments(xmlNode *domain, Box *box) {
     AUTO_FREE char *pid = domain_file(box->id, "pid");
     bool memory = json_get(box_disk(box), "memory");
     const char *const arguments[] = {"-pidfile", pid, memory ? "-loadvm" : NULL, MEMORY_TAG, NULL};
-    xmlNode *line = add_in_namespace(domain, "http://libvirt.org/schemas/domain/qemu/1.0", "qemu", "commandline");
+    xmlNode *line =
+        add_in_namespace(domain, "http://libvirt.org/schemas/domain/qemu/1.0", "qemu", "commandline");
     for (const char *const *argument = arguments; *argument; argument++)
         XML_ADD(line, "arg", "value", *argument);
 }
@@ -165,7 +169,7 @@ char *domain_xml(Box *box, Error **error) {
     xmlNode *devices = add_devices(domain, box, machine);
     add_arguments(domain, box);
     int status = 0;
-    TABLE_FOREACH(extension, vm_extensions)
+    TABLE_FOREACH (extension, vm_extensions)
         if (status == 0 && (*extension)->extend)
             status = (*extension)->extend(box, domain, devices, error);
     AUTO_FREE char *xml = xml_finish(domain);

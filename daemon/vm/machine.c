@@ -76,8 +76,8 @@ static char *command_line(Json *boot, const char *accel) {
 #endif
     /* With on_reboot=destroy, a panic ends QEMU at once. */
     strv_add(&words, "panic=-1");
-    /* Under emulation, fixed addresses let translated code be reused, and the guest's hardening against its own
-     * users protects nothing that matters here: its user has sudo. */
+    /* Under emulation, fixed addresses let translated code be reused, and the guest's hardening against its
+     * own users protects nothing that matters here: its user has sudo. */
     if (streq(accel, "tcg"))
         strv_add(&words, "norandmaps", "mitigations=off", "rodata=off", "init_on_alloc=0", "no_timer_check",
                  "tsc=reliable", "rcupdate.rcu_expedited=1", "cryptomgr.notests");
@@ -93,20 +93,22 @@ Json *machine_plan(Box *box, Error **error) {
     cpu_set_t usable;
     int cores = sched_getaffinity(0, sizeof(usable), &usable) == 0 ? CPU_COUNT(&usable) : DEFAULT_CORES;
     int64_t host_memory = (int64_t)((size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) / MIB);
-    int64_t memory =
-        json_int(box_setting(box, "vm.memorySize"), NULL, SMALLER(DEFAULT_MEMORY_MIB, host_memory / 2 / 128 * 128));
+    int64_t memory = json_int(box_setting(box, "vm.memorySize"), NULL,
+                              SMALLER(DEFAULT_MEMORY_MIB, host_memory / 2 / 128 * 128));
     if (memory > host_memory)
         progress_notice(&box->progress, "vm.memorySize is %lld MiB, but this host has only %lld MiB",
                         (long long)memory, (long long)host_memory);
 
-    Json *image = json_get(box_disk(box), "image"), *boot = image ? image : json_get(box_manifest(box), "boot");
+    Json *image = json_get(box_disk(box), "image"),
+         *boot = image ? image : json_get(box_manifest(box), "boot");
     if (!json_str(boot, "kernel") || !json_str(boot, "initrd")) {
         error_set(error, "the flake's manifest names no kernel and initrd");
         return NULL;
     }
     AUTO_FREE char *cmdline = command_line(boot, accel);
     Json *machine = JSON_OBJECT("accel", accel, "helper", helper, "cmdline", cmdline);
-    json_set_int(machine, "cores", json_int(box_setting(box, "vm.cores"), NULL, SMALLER(DEFAULT_CORES, cores)));
+    json_set_int(machine, "cores",
+                 json_int(box_setting(box, "vm.cores"), NULL, SMALLER(DEFAULT_CORES, cores)));
     json_set_int(machine, "memoryMiB", memory);
     json_share(machine, boot, "kernel");
     json_share(machine, boot, "initrd");

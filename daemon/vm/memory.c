@@ -1,8 +1,9 @@
 /* Saving a VM's disk and memory.
  *
- * QEMU saves memory as an internal snapshot of the qcow2 layer that it writes to. So a paused VM is put on an empty
- * file for a moment, saves there, and returns to its top layer. The file then holds the memory and no disk data: it
- * can be copied, loaded above any layer with the same content, or lost, without harm to a disk. */
+ * QEMU saves memory as an internal snapshot of the qcow2 layer that it writes to. So a paused VM is put on an
+ * empty file for a moment, saves there, and returns to its top layer. The file then holds the memory and no
+ * disk data: it can be copied, loaded above any layer with the same content, or lost, without harm to a disk.
+ */
 #include "daemon/vm/private.h"
 
 #include "daemon/base/io.h"
@@ -48,11 +49,13 @@ static void flush_guest(Box *box) {
         link_call(box->link, request, &(Exchange){.timeout_ms = FLUSH_TIMEOUT_MS}, NULL);
 }
 
-/* The record names the new top before QEMU uses it. Until then it is empty, so the chain reads the same either way. */
+/* The record names the new top before QEMU uses it. Until then it is empty, so the chain reads the same
+ * either way. */
 static int freeze_top(Box *box, Error **error) {
     AUTO_JSON Json *longer = json_copy(box_disk(box));
     if (json_count(json_get(longer, "layers")) >= MAX_LAYERS)
-        return error_kind(error, "limit", "the disk has reached its limit of %d layers; `agentbox restart` merges them",
+        return error_kind(error, "limit",
+                          "the disk has reached its limit of %d layers; `agentbox restart` merges them",
                           MAX_LAYERS);
     if (disk_add_layer(longer, error) < 0)
         return -1;
@@ -64,7 +67,8 @@ static int freeze_top(Box *box, Error **error) {
     return -1;
 }
 
-/* QEMU writes to the file that it loads, so each start needs its own. One that is missing fails that start instead. */
+/* QEMU writes to the file that it loads, so each start needs its own. One that is missing fails that start
+ * instead. */
 static int copy_memory(Json *disk, Error **error) {
     AUTO_FREE char *from = json_str(disk, "memory") ? store_path(json_str(disk, "memory")) : NULL;
     AUTO_FREE char *name = store_new_name(MEMORY_ENDING);
@@ -82,7 +86,9 @@ static int save_memory(Box *box, Json *disk, Error **error) {
     if (!path || virt_switch_layer(box->id, path, error) < 0 || virt_save_memory(box->id, error) < 0) {
         store_want_sweep();
         /* QEMU reports it as a mere I/O error. */
-        return host_disk_is_full() ? error_prefix(error, "No space left on the disk that holds %s", paths.state) : -1;
+        return host_disk_is_full()
+                   ? error_prefix(error, "No space left on the disk that holds %s", paths.state)
+                   : -1;
     }
     json_set_str(disk, "memory", name);
     return 0;
@@ -118,7 +124,8 @@ int vm_derive(UNUSED Box *box, Json *disk, UNUSED const char *folder, Error **er
 
 int vm_suspend(Box *box, Error **error) {
     if (json_flag(box_disk(box), "shared"))
-        return error_set(error, "QEMU cannot save the memory of a box with mounts; `agentbox stop` ends it instead");
+        return error_set(error,
+                         "QEMU cannot save the memory of a box with mounts; `agentbox stop` ends it instead");
     flush_guest(box);
     if (pause_vm(box, error) == 0 && save_memory(box, box_disk(box), error) == 0 && box_save(box, error) == 0)
         return 0;

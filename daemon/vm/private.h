@@ -3,10 +3,10 @@
  * box_disk() holds, as names in the store:
  *   layers    the qcow2 chain, base first. Only the last is written; in a captured disk none is.
  *   sizeMiB
- *   image     a Debian disk's kernel, initrd and cmdline, which stay with it for life: their modules are on it.
- *   machine   the hardware of the last cold boot. Saved memory fits this machine alone.
- *   pristine  set by the start that made the disk, and cleared by any other: it may become a template.
- *   memory    a file of saved memory, from which the next start continues; see memory.c. */
+ *   image     a Debian disk's kernel, initrd and cmdline, which stay with it for life: their modules are on
+ * it. machine   the hardware of the last cold boot. Saved memory fits this machine alone. pristine  set by
+ * the start that made the disk, and cleared by any other: it may become a template. memory    a file of saved
+ * memory, from which the next start continues; see memory.c. */
 #pragma once
 
 #include "daemon/vm/vm.h"
@@ -44,7 +44,8 @@ int vm_derive(Box *box, Json *disk, const char *folder, Error **error);
 int vm_suspend(Box *box, Error **error);
 /* A marker in the run folder tells the next daemon that this one left the VM paused. */
 int vm_mark_paused(Box *box, Error **error);
-/* Lets a paused VM run, on its real top layer. Its saved memory is stale from then on, and is dropped first. */
+/* Lets a paused VM run, on its real top layer. Its saved memory is stale from then on, and is dropped first.
+ */
 int vm_resume(Box *box, Error **error);
 
 /* stall.c */

@@ -1,5 +1,5 @@
-/* When the host's disk is full, QEMU pauses the VM rather than fail the guest's writes, so nothing is lost. This tells
- * the user, and lets the VM try again for as long as somebody is waiting for it. */
+/* When the host's disk is full, QEMU pauses the VM rather than fail the guest's writes, so nothing is lost.
+ * This tells the user, and lets the VM try again for as long as somebody is waiting for it. */
 #include "daemon/vm/private.h"
 
 #include "daemon/base/paths.h"
@@ -41,10 +41,12 @@ bool host_disk_is_full(void) {
 
 static int warn_of_full_disk(Box *box, Exec *exec, UNUSED Error **error) {
     if (box_is_vm(box) && host_disk_is_full())
-        progress_notice(&exec->call->progress, "the disk that holds %s is full; the box waits whenever it needs space",
-                        paths.state);
+        progress_notice(&exec->call->progress,
+                        "the disk that holds %s is full; the box waits whenever it needs space", paths.state);
     return 0;
 }
 
-BOX_SERVICE(stall_service) = {
-    .order = ORDER_LAST, .attach = stall_attach, .before_stop = stall_before_stop, .before_exec = warn_of_full_disk};
+BOX_SERVICE(stall_service) = {.order = ORDER_LAST,
+                              .attach = stall_attach,
+                              .before_stop = stall_before_stop,
+                              .before_exec = warn_of_full_disk};

@@ -1,5 +1,5 @@
-/* Templates: the disk and memory of a freshly booted image, from which later boxes start without a boot. One is taken
- * before the first service runs, so it holds no project file, key or name. */
+/* Templates: the disk and memory of a freshly booted image, from which later boxes start without a boot. One
+ * is taken before the first service runs, so it holds no project file, key or name. */
 #include "daemon/vm/private.h"
 
 #include "daemon/base/io.h"
@@ -29,7 +29,8 @@ bool template_use(Box *box) {
     AUTO_FREE char *path = folder ? strf("%s/template.json", folder) : NULL;
     AUTO_JSON Json *template = path ? json_load(path, NULL) : NULL;
     Json *disk = json_get(template, "disk");
-    if (json_int(template, "version", 0) != TEMPLATE_VERSION || !disk_top(disk) || vm_derive(box, disk, NULL, NULL) < 0)
+    if (json_int(template, "version", 0) != TEMPLATE_VERSION || !disk_top(disk) ||
+        vm_derive(box, disk, NULL, NULL) < 0)
         return false;
     json_merge(box_disk(box), disk);
     json_set_str(box_disk(box), "template", path_name(folder));

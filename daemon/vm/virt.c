@@ -45,7 +45,8 @@ static void *event_thread(UNUSED void *argument) {
     return NULL;
 }
 
-/* Root has no session, and neither has a user without a runtime folder or with paths too long for its sockets. */
+/* Root has no session, and neither has a user without a runtime folder or with paths too long for its
+ * sockets. */
 static bool session_usable(void) {
     const char *runtime = getenv("XDG_RUNTIME_DIR"), *config = getenv("XDG_CONFIG_HOME");
     size_t longest = config && *config ? strlen(config) : strlen(paths.home) + strlen("/.config");
@@ -61,14 +62,16 @@ static virConnectPtr open_embedded(Error **error) {
     AUTO_FREE char *path = strf("%s/qemu.conf", folder);
     AUTO_FREE char *uri = strf("qemu:///embed?root=%s", root);
     /* QEMU runs as ourselves, under its own seccomp filter, and libvirt leaves our files' owners alone. */
-    AUTO_FREE char *settings = strf("user = \"+%u\"\ngroup = \"+%u\"\ndynamic_ownership = 0\nremember_owner = 0\n"
-                                    "security_driver = \"none\"\nnamespaces = []\ncgroup_controllers = []\n"
-                                    "stdio_handler = \"file\"\n",
-                                    geteuid(), getegid());
+    AUTO_FREE char *settings =
+        strf("user = \"+%u\"\ngroup = \"+%u\"\ndynamic_ownership = 0\nremember_owner = 0\n"
+             "security_driver = \"none\"\nnamespaces = []\ncgroup_controllers = []\n"
+             "stdio_handler = \"file\"\n",
+             geteuid(), getegid());
     if (dir_make(folder, 0700, error) < 0 || file_write(path, settings, strlen(settings), 0600, error) < 0)
         return NULL;
     pthread_t thread;
-    if (!events_run && virEventRegisterDefaultImpl() == 0 && pthread_create(&thread, NULL, event_thread, NULL) == 0)
+    if (!events_run && virEventRegisterDefaultImpl() == 0 &&
+        pthread_create(&thread, NULL, event_thread, NULL) == 0)
         events_run = pthread_detach(thread) == 0;
     virConnectPtr connection = virConnectOpen(uri);
     if (!connection)
@@ -76,7 +79,8 @@ static virConnectPtr open_embedded(Error **error) {
     return connection;
 }
 
-/* A daemon's connection is closed after each job, because its keep-alive messages would wake us every few seconds. */
+/* A daemon's connection is closed after each job, because its keep-alive messages would wake us every few
+ * seconds. */
 static virConnectPtr open_connection(Error **error) {
     const char *chosen = getenv("AGENTBOX_LIBVIRT_URI");
     const char *uri = chosen && *chosen ? chosen : session_usable() ? "qemu:///session" : NULL;
@@ -103,7 +107,8 @@ static int job_work(void *argument, Error **error) {
     job->domain = name ? virDomainLookupByName(job->connection, name) : NULL;
     int status = name && !job->domain ? -1 : job->run(job);
     int code = virGetLastErrorCode();
-    if (status < 0 && job->absence_is_fine && (code == VIR_ERR_NO_DOMAIN || code == VIR_ERR_OPERATION_INVALID))
+    if (status < 0 && job->absence_is_fine &&
+        (code == VIR_ERR_NO_DOMAIN || code == VIR_ERR_OPERATION_INVALID))
         status = 0;
     if (status < 0)
         virt_error(error, job->doing);
@@ -119,7 +124,8 @@ static int perform(Job job, Error **error) {
 
 static char *live_attribute(virDomainPtr domain, const char *query) {
     AUTO_FREE char *text = virDomainGetXMLDesc(domain, 0);
-    xmlDoc *live = text ? xmlReadDoc((const xmlChar *)text, NULL, NULL, XML_PARSE_NONET | XML_PARSE_HUGE) : NULL;
+    xmlDoc *live =
+        text ? xmlReadDoc((const xmlChar *)text, NULL, NULL, XML_PARSE_NONET | XML_PARSE_HUGE) : NULL;
     if (!live)
         return NULL;
     xmlXPathContext *context = xmlXPathNewContext(live);
@@ -132,7 +138,8 @@ static char *live_attribute(virDomainPtr domain, const char *query) {
 }
 
 static int create(Job *job) {
-    /* libvirt keeps a domain's name for a moment after its QEMU has ended, even once a lookup no longer finds it. */
+    /* libvirt keeps a domain's name for a moment after its QEMU has ended, even once a lookup no longer finds
+     * it. */
     int64_t deadline = deadline_in(FORGET_TIMEOUT_MS);
     while (!(job->domain = virDomainCreateXML(job->connection, job->text, VIR_DOMAIN_START_PAUSED)) &&
            strstr(virGetLastErrorMessage(), "already exists") && time_left(deadline))
@@ -193,7 +200,8 @@ static int take_snapshot(Job *job, xmlNode *description, unsigned flags) {
 
 static int switch_layer(Job *job) {
     xmlNode *description = xml_begin("domainsnapshot");
-    xmlNode *disk = XML_ADD(XML_TEXT(description, "disks", NULL), "disk", "name", "vda", "snapshot", "external");
+    xmlNode *disk =
+        XML_ADD(XML_TEXT(description, "disks", NULL), "disk", "name", "vda", "snapshot", "external");
     XML_ADD(disk, "driver", "type", "qcow2");
     XML_ADD(disk, "source", "file", job->text);
     return take_snapshot(job, description,
@@ -216,7 +224,8 @@ int virt_save_memory(const char *box_id, Error **error) {
     return perform((Job){"save the VM's memory", save_memory, box_id}, error);
 }
 
-/* The file holds no disk data, so committing it to the layer below only changes which of the two is written. */
+/* The file holds no disk data, so committing it to the layer below only changes which of the two is written.
+ */
 static int leave_memory(Job *job) {
     AUTO_FREE char *top = live_attribute(job->domain, "string(/domain/devices/disk[1]/source/@file)");
     if (!top || !str_ends(top, MEMORY_ENDING))
@@ -248,9 +257,10 @@ static int describe_work(void *description, Error **error) {
     unsigned long library = 0, qemu = 0;
     if (!connection)
         return -1;
-    int status = virConnectGetLibVersion(connection, &library) < 0 || virConnectGetVersion(connection, &qemu) < 0
-                     ? virt_error(error, "find QEMU")
-                     : 0;
+    int status =
+        virConnectGetLibVersion(connection, &library) < 0 || virConnectGetVersion(connection, &qemu) < 0
+            ? virt_error(error, "find QEMU")
+            : 0;
     AUTO_FREE char *uri = virConnectGetURI(connection);
     AUTO_FREE char *library_text = version_text(library);
     AUTO_FREE char *qemu_text = version_text(qemu);

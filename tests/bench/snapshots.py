@@ -19,7 +19,8 @@ DOMAIN = """<domain type="{type}"><name>peer</name><memory unit="MiB">{memoryMiB
 <os><type machine="{machine}">hvm</type><kernel>{store}/{kernel}</kernel><initrd>{store}/{initrd}</initrd>
 <cmdline>{cmdline}</cmdline></os>{cpu}<devices>
 <disk type="file"><driver type="qcow2"/><source file="{top}"/><target dev="vda" bus="virtio"/></disk>
-<disk type="file"><driver type="raw"/><source file="{store}/{helper}"/><target dev="vdb" bus="virtio"/><readonly/></disk>
+<disk type="file"><driver type="raw"/><source file="{store}/{helper}"/>
+<target dev="vdb" bus="virtio"/><readonly/></disk>
 <channel type="null"><target type="virtio" name="org.agentbox.0"/></channel><serial type="null"/>
 <controller type="usb" model="none"/><memballoon model="virtio" freePageReporting="on"/></devices></domain>"""
 names = (f"box{number}" for number in itertools.count())
@@ -58,14 +59,28 @@ def time_virsh(bench: Bench, box: Box, boot_time: float) -> tuple[float, float]:
     disk = json.loads((box.host.state / "boxes" / box.status()["id"] / "box.json").read_text())["disk"]
     machine, kvm = disk["machine"], disk["machine"]["accel"] == "kvm"
     x86 = platform.machine() == "x86_64"
-    cpu = '<cpu mode="host-passthrough"/>' if kvm else f"<cpu><model>{'Nehalem' if x86 else 'cortex-a57'}</model></cpu>"
+    cpu = (
+        '<cpu mode="host-passthrough"/>'
+        if kvm
+        else f"<cpu><model>{'Nehalem' if x86 else 'cortex-a57'}</model></cpu>"
+    )
     with tempfile.TemporaryDirectory() as name, virsh(Path(name)) as command:
         top, xml = Path(name, "top.qcow2"), Path(name, "peer.xml")
-        subprocess.run(["qemu-img", "create", "-qf", "qcow2", "-F", "qcow2", "-b", box.status()["disk"], top], check=True)
-        xml.write_text(DOMAIN.format_map(machine | {
-            "type": "kvm" if kvm else "qemu", "machine": machine["type"], "store": escape(str(store)), "top": top,
-            "cpu": cpu + ("<features><acpi/></features>" if x86 else ""),
-        }))
+        subprocess.run(
+            ["qemu-img", "create", "-qf", "qcow2", "-F", "qcow2", "-b", box.status()["disk"], top], check=True
+        )
+        xml.write_text(
+            DOMAIN.format_map(
+                machine
+                | {
+                    "type": "kvm" if kvm else "qemu",
+                    "machine": machine["type"],
+                    "store": escape(str(store)),
+                    "top": top,
+                    "cpu": cpu + ("<features><acpi/></features>" if x86 else ""),
+                }
+            )
+        )
         command(f"create {xml}")
         time.sleep(3 * boot_time)
         saves, restores = [], []
@@ -106,12 +121,17 @@ def fork_against_data(bench: Bench, box: Box) -> None:
     results = []
     for mebibytes in (10, 512 if bench.quick else 5120):
         # Past the page cache, which is memory and would be saved as such.
-        box.sh(f"head -c 10M /dev/urandom >/dev/shm/seed; for _ in $(seq {mebibytes // 10}); do cat /dev/shm/seed; done |"
-               "dd of=$HOME/data bs=4M iflag=fullblock oflag=direct conv=fsync status=none; rm /dev/shm/seed")
+        box.sh(
+            "head -c 10M /dev/urandom >/dev/shm/seed;"
+            f"for _ in $(seq {mebibytes // 10}); do cat /dev/shm/seed; done |"
+            "dd of=$HOME/data bs=4M iflag=fullblock oflag=direct conv=fsync status=none; rm /dev/shm/seed"
+        )
         results.append((mebibytes, *time_new_box(bench, box, "fork")))
     (_, small_time, small_size), (mebibytes, large_time, large_size) = results
     bench.within(f"fork with {mebibytes} MiB of data", large_time, "with 10 MiB", small_time, factor=1.25)
-    bench.at_most(f"disk for that fork ({small_size / 2**20:.1f} MiB with 10 MiB)", large_size / 2**20, 10, "MiB")
+    bench.at_most(
+        f"disk for that fork ({small_size / 2**20:.1f} MiB with 10 MiB)", large_size / 2**20, 10, "MiB"
+    )
 
 
 def ten_suspended(bench: Bench, box: Box) -> None:

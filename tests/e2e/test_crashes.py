@@ -1,4 +1,6 @@
-"""Kills, and a full disk, in the middle of operations. AGENTBOX_CRASH_ROUNDS and AGENTBOX_CRASH_SEED vary the first."""
+"""Kills, and a full disk, in the middle of operations.
+
+AGENTBOX_CRASH_ROUNDS and AGENTBOX_CRASH_SEED vary the kills."""
 import json
 import os
 import random
@@ -38,7 +40,9 @@ def check_disks(box):
 
 
 def test_kills_at_random_moments(own_host):
-    seed, rounds = int(os.environ.get("AGENTBOX_CRASH_SEED", 1)), int(os.environ.get("AGENTBOX_CRASH_ROUNDS", 6))
+    seed, rounds = int(os.environ.get("AGENTBOX_CRASH_SEED", 1)), int(
+        os.environ.get("AGENTBOX_CRASH_ROUNDS", 6)
+    )
     chance = random.Random(seed)
     box, expected = own_host.project(files={"ledger": ""}), ""
     for number in range(rounds):
@@ -82,13 +86,22 @@ def test_a_full_disk_loses_nothing(tmp_path):
             box.sh("echo before > ~/file; sync")
             box.run("snapshot", "save", "whole")
             space = os.statvfs(tmp_path)
-            subprocess.run(["fallocate", "-l", str(space.f_bavail * space.f_frsize - (20 << 20)), tmp_path / "ballast"])
-            for words in (["snapshot", "save", "s"], ["suspend"], ["fork", "f"], ["snapshot", "restore", "whole"]):
+            subprocess.run(
+                ["fallocate", "-l", str(space.f_bavail * space.f_frsize - (20 << 20)), tmp_path / "ballast"]
+            )
+            for words in (
+                ["snapshot", "save", "s"],
+                ["suspend"],
+                ["fork", "f"],
+                ["snapshot", "restore", "whole"],
+            ):
                 assert "No space left" in box.run(*words, check=1).stderr
                 assert box.sh("cat ~/file") == "before\n"
             assert [each["name"] for each in box.json("snapshot", "list")["snapshots"]] == ["whole"]
 
-            with box.popen("exec", "-c", "yes | head -c 40M > ~/big && sync ~/big", stderr=subprocess.PIPE) as writer:
+            with box.popen(
+                "exec", "-c", "yes | head -c 40M > ~/big && sync ~/big", stderr=subprocess.PIPE
+            ) as writer:
                 time.sleep(3)
                 assert writer.poll() is None
                 (tmp_path / "ballast").unlink()

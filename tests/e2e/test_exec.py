@@ -43,8 +43,17 @@ def test_exit_statuses(box):
     assert "/nowhere" in box.run("exec", "--cwd", "/nowhere", "--", "true", check=125).stderr
 
 
-@pytest.mark.parametrize("words", [[], ["--timeout", "soon", "--", "true"], ["--timeout", "0", "--", "true"],
-                                   ["-e", "=x", "--", "true"], ["-c", "true", "--", "true"], ["--nonsense"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["--timeout", "soon", "--", "true"],
+        ["--timeout", "0", "--", "true"],
+        ["-e", "=x", "--", "true"],
+        ["-c", "true", "--", "true"],
+        ["--nonsense"],
+    ],
+)
 def test_bad_usage_is_our_own_failure(vm, words):
     assert "agentbox exec --help" in vm.run("exec", *words, check=125).stderr
 
@@ -59,7 +68,9 @@ def test_folder_and_environment(box):
     root = box.sh("pwd").strip()
     assert box.sh("pwd", cwd=box.path / "sub") == root + "/sub\n"
     assert box.run("exec", "--cwd", "..", "pwd", cwd=box.path / "sub").stdout == root + "\n"
-    done = box.run("exec", "-e", "A=1 = 2", "-e", "MINE", "-c", 'echo "$A|$MINE|$LEAK"', env={"MINE": "m", "LEAK": "x"})
+    done = box.run(
+        "exec", "-e", "A=1 = 2", "-e", "MINE", "-c", 'echo "$A|$MINE|$LEAK"', env={"MINE": "m", "LEAK": "x"}
+    )
     assert done.stdout == "1 = 2|m|\n"
 
 
@@ -94,6 +105,7 @@ def test_a_slow_reader_gets_every_byte_and_stalls_nobody(box):
     daemon = box.host.daemon_pid()
     sent, received = hashlib.md5(), hashlib.md5()
     with box.popen("exec", "--", "cat", stdin=PIPE, stdout=PIPE) as client:
+
         def feed():
             for i in range(count):
                 chunk = i.to_bytes(4, "big") + block[4:]
@@ -114,8 +126,9 @@ def test_a_slow_reader_gets_every_byte_and_stalls_nobody(box):
 
 
 def test_a_blocked_stdout_does_not_hold_back_stderr(box):
-    with box.popen("exec", "-c", "yes & sleep 1; echo through >&2; wait", stdin=DEVNULL, stdout=PIPE,
-                   stderr=PIPE) as client:
+    with box.popen(
+        "exec", "-c", "yes & sleep 1; echo through >&2; wait", stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+    ) as client:
         assert client.stderr.readline() == b"through\n"
         client.kill()
 
@@ -164,8 +177,14 @@ def test_shell_passes_ctrl_c_and_resizes_and_restores_the_terminal(box):
             seen += os.read(master, 4096)
 
     resize(30, 100)
-    with box.popen("shell", stdin=slave, stdout=slave, stderr=slave, start_new_session=True,
-                   preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) as client:
+    with box.popen(
+        "shell",
+        stdin=slave,
+        stdout=slave,
+        stderr=slave,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    ) as client:
         try:
             wait_until(lambda: termios.tcgetattr(slave) != before)
             converse(b"stty size\n", b"30 100")

@@ -11,9 +11,10 @@ use Fcntl;
 select(undef, undef, undef, 0.05) until sysopen($port, (glob "/dev/vport*")[0], O_RDWR);
 $magic = "\x89agentbox-link\r\n";
 sub put { my $bytes = shift; substr($bytes, 0, syswrite($port, $bytes) || 0) = "" while length $bytes }
-sub frame { my ($channel, $type, $body) = @_; pack("VVVV", $tag, $channel, length $body, $type) . $body . pack("V", $tag) }
+sub frame { my ($id, $type, $body) = @_; pack("VVVVa*V", $tag, $id, length $body, $type, $body, $tag) }
+$dial = '{"op":"dial","host":"\u001b[2J.test","port":1}';
 @abuses = (
-    sub { put frame(2 * $_, 1, '{"op":"dial","host":"\u001b[2J.test","port":1}') . frame(2 * $_, 6, "x" x 60000) for 1 .. 700 },
+    sub { put frame(2 * $_, 1, $dial) . frame(2 * $_, 6, "x" x 60000) for 1 .. 700 },
     sub { put frame(0, 4, "[" x 65536) for 1 .. 40 },
     sub { put frame(1, 6, "x" x 65536) . frame(1, 8, "\xff" x 4) for 1 .. 10 },
     sub { put frame(2 * $_ - 1, 3, '{"error":"\u001b]0;owned\u0007"}') for 1 .. 20 },
@@ -41,8 +42,13 @@ def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
         return int(Path(f"/proc/{daemon}/statm").read_text().split()[1]) * 4096
 
     before = resident()
-    box.run("exec", "--root", "-c", r"printf '\033[2Jconsole\a\n' >/dev/console; "
-            "systemd-run sh -c 'systemctl stop agentbox-guest; perl /tmp/impostor.pl'")
+    box.run(
+        "exec",
+        "--root",
+        "-c",
+        r"printf '\033[2Jconsole\a\n' >/dev/console; "
+        "systemd-run sh -c 'systemctl stop agentbox-guest; perl /tmp/impostor.pl'",
+    )
     wait_until(lambda: box.rpc("status")["state"] == "failed", 120)
     for _ in range(5):
         assert other.sh("cat README") == "hello\n"
@@ -56,6 +62,12 @@ def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
     box.run("snapshot", "restore", "honest")
     assert box.sh("cat file") == "mine\n"
 
-    with box.popen("exec", "-c", "tail /dev/zero; echo survived", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                   stderr=subprocess.DEVNULL) as hog:
+    with box.popen(
+        "exec",
+        "-c",
+        "tail /dev/zero; echo survived",
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as hog:
         assert hog.communicate(timeout=300)[0] == b"survived\n"

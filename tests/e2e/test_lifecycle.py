@@ -13,7 +13,9 @@ from harness import Host, end_process, wait_until
 def ssh(box, *command):
     config = box.host.root / "ssh_config"
     config.write_text(box.run("ssh-config").stdout)
-    return box.host.command("ssh", "-F", config, "-o", "BatchMode=yes", box.json("ssh-config")["host"], *command)
+    return box.host.command(
+        "ssh", "-F", config, "-o", "BatchMode=yes", box.json("ssh-config")["host"], *command
+    )
 
 
 def boot_id(box):
@@ -25,8 +27,13 @@ def test_a_life(project, backend):
     assert box.status()["state"] == "stopped"
     assert box.sh("cat file; echo kept > ~/mine") == "content"
     status = box.status()
-    assert {"name": "default", "project": str(box.path), "backend": backend, "state": "running",
-            "configStale": False}.items() <= status.items()
+    assert {
+        "name": "default",
+        "project": str(box.path),
+        "backend": backend,
+        "state": "running",
+        "configStale": False,
+    }.items() <= status.items()
     assert {"accel", "sshPort", "disk"} <= status.keys()
     assert str(box.path) in box.run("list").stdout
 
@@ -43,7 +50,9 @@ def test_a_life(project, backend):
 
 def test_stop_is_a_clean_shutdown_and_a_changed_config_waits_for_up(project):
     box = project(config='environment.variables.WHICH = "old";').up()
-    box.sh("systemd-run --property ExecStop='/bin/sh -c \"echo clean >/var/tmp/stopped\"' sleep 600", root=True)
+    box.sh(
+        "systemd-run --property ExecStop='/bin/sh -c \"echo clean >/var/tmp/stopped\"' sleep 600", root=True
+    )
     box.configure('environment.variables.WHICH = "new"; vm.diskSize = 60000;')
     done = box.run("exec", "-c", "echo $WHICH")
     assert done.stdout == "old\n" and "agentbox up" in done.stderr and box.status()["configStale"]
@@ -58,7 +67,9 @@ def test_stop_is_a_clean_shutdown_and_a_changed_config_waits_for_up(project):
 def test_openssh_gets_in_without_a_prompt(vm):
     done = ssh(vm, "id", "-un")
     assert (done.stdout, done.stderr) == ("dev\n", "")
-    listeners = subprocess.run(["ss", "-Hltn", f"sport = {vm.status()['sshPort']}"], capture_output=True, text=True)
+    listeners = subprocess.run(
+        ["ss", "-Hltn", f"sport = {vm.status()['sshPort']}"], capture_output=True, text=True
+    )
     assert [line.split()[3].split(":")[0] for line in listeners.stdout.splitlines()] == ["127.0.0.1"]
     assert vm.sh("ls /sys/bus/virtio/drivers/virtio_net 2>/dev/null | grep -c virtio; true") == "0\n"
 
@@ -71,8 +82,15 @@ def test_projects_with_one_name_are_apart(project, shared_box):
 
 def test_a_new_daemon_adopts_running_boxes(box):
     box.sh("sleep 604 >/dev/null 2>&1 & echo $! >/tmp/survivor")
-    with box.popen("exec", "-c", "echo $$; exec yes", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                   stderr=subprocess.PIPE, text=True) as client:
+    with box.popen(
+        "exec",
+        "-c",
+        "echo $$; exec yes",
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as client:
         attached = client.stdout.readline().strip()
         box.host.kill_daemon()
         assert "daemon went away" in client.communicate()[1] and client.returncode == 125
@@ -85,7 +103,9 @@ def test_a_new_daemon_adopts_running_boxes(box):
 
 def test_a_killed_helper_comes_back(vm):
     before = boot_id(vm)[0]
-    done = vm.run("exec", "--root", "-c", "kill -9 $(systemctl show -P MainPID agentbox-guest); sleep 60", check=125)
+    done = vm.run(
+        "exec", "--root", "-c", "kill -9 $(systemctl show -P MainPID agentbox-guest); sleep 60", check=125
+    )
     assert "lost contact" in done.stderr
     assert boot_id(vm)[0] == before
 
@@ -96,7 +116,9 @@ def test_power_loss_and_a_taken_port(project):
     status, run_folder = box.status(), Path(box.host.json("daemon", "status")["run"])
     box.host.kill_daemon()
     end_process(status["pid"])
-    with subprocess.Popen(["sleep", "600"]) as bystander, socket.create_server(("127.0.0.1", status["sshPort"])):
+    with subprocess.Popen(["sleep", "600"]) as bystander, socket.create_server(
+        ("127.0.0.1", status["sshPort"])
+    ):
         try:
             (run_folder / f"{status['id']}.pid").write_text(f"{bystander.pid}\n")
             assert box.status()["state"] == "stopped"
@@ -113,7 +135,7 @@ def test_power_loss_and_a_taken_port(project):
 def test_deleted_state_long_paths_and_a_failed_boot():
     """One host for three stories, because each new state folder costs a cold boot."""
     with Host() as host:
-        host.state = host.root / ("deep, 50% \"odd\"/" + "long" * 50) / "agentbox"
+        host.state = host.root / ('deep, 50% "odd"/' + "long" * 50) / "agentbox"
         host.env["XDG_STATE_HOME"] = str(host.state.parent)
         box = host.project().up()
         assert ssh(box, "echo", "in").stdout == "in\n"
@@ -122,8 +144,10 @@ def test_deleted_state_long_paths_and_a_failed_boot():
         host.kill_daemon()
         shutil.rmtree(host.state / "boxes")
         box.run("up")
-        assert not Path(f"/proc/{status['pid']}/cmdline").exists() or \
-            not Path(f"/proc/{status['pid']}/cmdline").read_bytes()
+        assert (
+            not Path(f"/proc/{status['pid']}/cmdline").exists()
+            or not Path(f"/proc/{status['pid']}/cmdline").read_bytes()
+        )
         assert box.status()["id"] != status["id"]
 
         box.sh("rm /usr/lib/systemd/systemd; sync", root=True)

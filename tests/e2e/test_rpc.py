@@ -22,19 +22,23 @@ def request(method, params=None, number=1):
     return json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode() + b"\n"
 
 
-@pytest.mark.parametrize("line, code, cause", [
-    (b"{nonsense\n", -32700, "invalid JSON"),
-    (b"[" * 10000 + b"\n", -32700, "nesting"),
-    (b"[]\n", -32600, "one object"),
-    (b'{"id": 1, "method": "list"}\n', -32600, "2.0"),
-    (request("nope"), -32601, "nope"),
-    (request("status"), -32602, "project"),
-    (request("status", {"project": 1}), -32602, "string"),
-    (request("status", {"project": "/", "bxo": "a"}), -32602, "bxo"),
-    (request("exec", {"project": "/", "argv": ["a\0b"]}), -32602, "NUL"),
-    (request("status", {"project": "relative"}), -32000, "absolute"),
-    (request("status", {"project": "/proc"}), -32000, "agentbox init"),
-], ids=lambda value: value if isinstance(value, str) else "")
+@pytest.mark.parametrize(
+    "line, code, cause",
+    [
+        (b"{nonsense\n", -32700, "invalid JSON"),
+        (b"[" * 10000 + b"\n", -32700, "nesting"),
+        (b"[]\n", -32600, "one object"),
+        (b'{"id": 1, "method": "list"}\n', -32600, "2.0"),
+        (request("nope"), -32601, "nope"),
+        (request("status"), -32602, "project"),
+        (request("status", {"project": 1}), -32602, "string"),
+        (request("status", {"project": "/", "bxo": "a"}), -32602, "bxo"),
+        (request("exec", {"project": "/", "argv": ["a\0b"]}), -32602, "NUL"),
+        (request("status", {"project": "relative"}), -32000, "absolute"),
+        (request("status", {"project": "/proc"}), -32000, "agentbox init"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
 def test_a_bad_request_names_its_cause_and_the_connection_goes_on(host, line, code, cause):
     replies = {reply["id"]: reply for reply in converse(host, line + request("daemon.info", number="next"))}
     assert "pid" in replies.pop("next")["result"]
@@ -57,8 +61,10 @@ def test_an_endless_line_is_refused(host):
 
 def test_requests_overlap_and_can_be_cancelled(vm):
     with vm.host.connect() as connection, connection.makefile() as lines:
-        connection.sendall(request("exec", {"project": str(vm.path), "argv": ["sleep", "600"]}, "slow") +
-                           request("exec", {"project": str(vm.path), "argv": ["true"]}, "quick"))
+        connection.sendall(
+            request("exec", {"project": str(vm.path), "argv": ["sleep", "600"]}, "slow")
+            + request("exec", {"project": str(vm.path), "argv": ["true"]}, "quick")
+        )
         assert json.loads(lines.readline())["id"] == "quick"
         connection.sendall(b'{"jsonrpc": "2.0", "method": "cancel", "params": {"id": "slow"}}\n')
         assert json.loads(lines.readline())["error"]["data"]["kind"] == "cancelled"
@@ -70,8 +76,10 @@ def test_the_example_in_the_manual(vm):
 
 
 def test_ten_clients_start_one_daemon(own_host):
-    clients = [own_host.popen([own_host.program, "daemon", "status", "--json"], stdout=subprocess.PIPE)
-               for _ in range(10)]
+    clients = [
+        own_host.popen([own_host.program, "daemon", "status", "--json"], stdout=subprocess.PIPE)
+        for _ in range(10)
+    ]
     assert len({json.loads(client.communicate()[0])["pid"] for client in clients}) == 1
     assert len(own_host.processes()) == 1
     assert stat.S_IMODE(own_host.socket.parent.stat().st_mode) == 0o700
@@ -90,8 +98,10 @@ def test_another_user_is_turned_away(own_host):
     own_host.run("list")
     own_host.socket.chmod(0o777)
     path = os.open(own_host.socket, os.O_PATH)
-    script = (f"import os, socket; s = socket.socket(socket.AF_UNIX); os.seteuid(65534); "
-              f"s.connect('/proc/self/fd/{path}'); print(s.recv(1000))")
+    script = (
+        f"import os, socket; s = socket.socket(socket.AF_UNIX); os.seteuid(65534); "
+        f"s.connect('/proc/self/fd/{path}'); print(s.recv(1000))"
+    )
     done = subprocess.run([sys.executable, "-c", script], pass_fds=[path], capture_output=True, text=True)
     os.close(path)
     assert "only the user who started it" in done.stdout, done.stderr
@@ -112,6 +122,8 @@ def test_every_command_has_help_with_an_example(host):
     assert re.fullmatch(r"agentbox \d+\.\d+\.\d+\n", host.run("--version").stdout)
 
 
-@pytest.mark.parametrize("words", [[], ["nonsense"], ["list", "extra"], ["list", "--nonsense"], ["snapshot"], ["fork"]])
+@pytest.mark.parametrize(
+    "words", [[], ["nonsense"], ["list", "extra"], ["list", "--nonsense"], ["snapshot"], ["fork"]]
+)
 def test_bad_usage_exits_with_two(host, words):
     host.run(*words, check=2)

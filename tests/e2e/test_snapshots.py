@@ -11,7 +11,8 @@ import pytest
 from harness import CACHE, Host, RpcError, wait_until
 
 # Counts its connections in memory alone.
-COUNTER = """perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:7000", Listen => 5) or die;
+COUNTER = """perl -MIO::Socket::INET -e '
+    $s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:7000", Listen => 5) or die;
     exit if fork; while ($c = $s->accept) { print $c ++$n, "\\n"; close $c }' >/dev/null 2>&1"""
 IDENTITY = "hostname; cat /etc/machine-id; sha1sum /run/agentbox/ssh/*; head -c 16 /dev/urandom | base64"
 
@@ -85,8 +86,10 @@ def test_snapshots_of_files(project, backend):
         for verb in ["save", "restore", "rm"]:
             assert "cannot name a snapshot" in box.run("snapshot", verb, name, check=2).stderr
     box.run("snapshot", "rm", "first")
-    assert [each["name"] for each in box.json("snapshot", "list")["snapshots"]] == \
-        ["before-restore-1", "before-restore-2"]
+    assert [each["name"] for each in box.json("snapshot", "list")["snapshots"]] == [
+        "before-restore-1",
+        "before-restore-2",
+    ]
 
 
 def test_suspend_costs_nothing_and_anything_wakes_it(project):
@@ -150,12 +153,16 @@ def test_freed_memory_returns_to_the_host(vm):
 def test_a_template_holds_nothing_of_the_box_that_made_it(vm, project):
     box = project()
     assert "Starting from saved memory" in box.run("up").stderr
-    assert not set(box.sh(IDENTITY, root=True).splitlines()[1:]) & set(vm.sh(IDENTITY, root=True).splitlines())
+    assert not set(box.sh(IDENTITY, root=True).splitlines()[1:]) & set(
+        vm.sh(IDENTITY, root=True).splitlines()
+    )
     assert clock_error(box) < 2 and box.sh("ls") == ""
-    template = json.loads((box.host.state / "templates" / record(box)["disk"]["template"] / "template.json").read_text())
+    template = json.loads(
+        (box.host.state / "templates" / record(box)["disk"]["template"] / "template.json").read_text()
+    )
     for name in [template["disk"]["memory"], template["disk"]["layers"][-1]]:
         content = (box.host.state / "store" / name).read_bytes()
-        assert b"test@example.invalid" not in content and b"agentbox/ssh/host_key\",\"text" not in content
+        assert b"test@example.invalid" not in content and b'agentbox/ssh/host_key","text' not in content
 
 
 def test_gc_frees_only_what_nothing_uses(vm, tmp_path):

@@ -55,7 +55,7 @@ TEST(base64_refuses_what_it_would_drop) {
 
 TEST(no_two_methods_share_a_name) {
     AUTO_STRV Strv names = {0};
-    TABLE_FOREACH(method, rpc_methods) {
+    TABLE_FOREACH (method, rpc_methods) {
         assert_false(strv_has(&names, (*method)->name));
         strv_add(&names, (*method)->name);
     }
@@ -73,7 +73,8 @@ static void sleeper(UNUSED void *argument) {
     task_shield();
     seen.shielded = task_sleep(5);
     task_unshield();
-    seen.cancelled_errno = command_run(&(Command){.argv = ARGV("sleep", "600")}, NULL) < 0 && task_sleep(-1) ? errno : 0;
+    seen.cancelled_errno =
+        command_run(&(Command){.argv = ARGV("sleep", "600")}, NULL) < 0 && task_sleep(-1) ? errno : 0;
 }
 
 static void first_task(UNUSED void *argument) {
@@ -87,8 +88,8 @@ static void first_task(UNUSED void *argument) {
     buf_commit(&input, MIB);
     seen.piped = command_run(&(Command){.argv = ARGV("cat"), .input = &input, .output = &seen.output}, NULL);
     seen.timed_out = command_run(&(Command){.argv = ARGV("sleep", "600"), .timeout_ms = 20}, NULL);
-    seen.failed = command_check(&(Command){.argv = ARGV("sh", "-c", "echo $WHY >&2; exit 3"), .env = ARGV("WHY=so")},
-                                &seen.failure);
+    seen.failed = command_check(
+        &(Command){.argv = ARGV("sh", "-c", "echo $WHY >&2; exit 3"), .env = ARGV("WHY=so")}, &seen.failure);
 }
 
 TEST(tasks_run_commands_and_leave_the_loop_clean) {

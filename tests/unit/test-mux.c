@@ -233,10 +233,14 @@ int main(void) {
     signal(SIGPIPE, SIG_IGN);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_large_request_arrives_whole, connect_both, disconnect),
-        cmocka_unit_test_setup_teardown(a_stalled_stream_is_bounded_and_blocks_no_other, connect_both, disconnect),
-        cmocka_unit_test_setup_teardown(a_session_resumes_after_any_part_of_a_frame, connect_both, disconnect),
-        cmocka_unit_test_setup_teardown(a_guest_that_breaks_a_rule_loses_its_session, connect_host, disconnect),
-        cmocka_unit_test_setup_teardown(a_guest_has_a_limit_of_channels_and_of_restarts, connect_host, disconnect),
+        cmocka_unit_test_setup_teardown(a_stalled_stream_is_bounded_and_blocks_no_other, connect_both,
+                                        disconnect),
+        cmocka_unit_test_setup_teardown(a_session_resumes_after_any_part_of_a_frame, connect_both,
+                                        disconnect),
+        cmocka_unit_test_setup_teardown(a_guest_that_breaks_a_rule_loses_its_session, connect_host,
+                                        disconnect),
+        cmocka_unit_test_setup_teardown(a_guest_has_a_limit_of_channels_and_of_restarts, connect_host,
+                                        disconnect),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
