@@ -32,7 +32,7 @@ class Folder:
 
     def names(self, pattern, path="", **params):
         return [
-            entry["path"][len(self.path) + 1 :]
+            entry["path"][len(self.path) + 1:]
             for entry in self.glob(path, pattern=pattern, **params)["entries"]
         ]
 

@@ -32,7 +32,7 @@ def commands_and_files(bench: Bench, box: Box, runs: int) -> None:
     bench.within(f"Deep Agents exec, {box.backend}", times["exec"], "exec -c", cli, factor=1.2)
     for action in ("read", "write"):
         measure = f"Deep Agents {action} of 4 KiB, {box.backend}"
-        bench.faster(measure, times["ours"][action], "BaseSandbox", times["shell"][action], by=5)
+        bench.faster(measure, times[action], "BaseSandbox", times[f"shell {action}"], by=5)
 
 
 def search(bench: Bench, box: Box, runs: int) -> None:

@@ -21,24 +21,27 @@ class ShellSandbox extends BaseSandbox {
   }
 }
 
-async function median(work) {
-  const times = [];
-  for (let run = 0; run < runs; run++) {
+const content = `${"x".repeat(63)}\n`.repeat(64);
+const shell = new ShellSandbox();
+const work = {
+  exec: () => ours.execute("true"),
+  write: () => ours.write("/tmp/small.txt", content),
+  "shell write": () => shell.write("/tmp/small.txt", content),
+  read: () => ours.read("/tmp/small.txt"),
+  "shell read": () => shell.read("/tmp/small.txt"),
+};
+
+// In turns, so that a busy machine's drift reaches all alike.
+const samples = Object.fromEntries(Object.keys(work).map((name) => [name, []]));
+for (let run = 0; run < runs; run++) {
+  for (const name of Object.keys(work)) {
     const start = performance.now();
-    const result = await work();
-    times.push((performance.now() - start) / 1000);
+    const result = await work[name]();
+    samples[name].push((performance.now() - start) / 1000);
     assert.ok(!result.error && !result.exitCode, JSON.stringify(result));
   }
-  return times.sort((a, b) => a - b)[times.length >> 1];
 }
-
-const content = `${"x".repeat(63)}\n`.repeat(64);
-const times = { exec: await median(() => ours.execute("true")) };
-for (const [name, sandbox] of Object.entries({ ours, shell: new ShellSandbox() })) {
-  times[name] = {
-    write: await median(() => sandbox.write("/tmp/small.txt", content)),
-    read: await median(() => sandbox.read("/tmp/small.txt")),
-  };
-}
+const median = (list) => list.sort((a, b) => a - b)[list.length >> 1];
+const times = Object.fromEntries(Object.entries(samples).map(([name, list]) => [name, median(list)]));
 await ours.dispose();
 console.log(JSON.stringify(times));
