@@ -143,7 +143,10 @@ def test_failures_name_their_kind(sandbox):
     assert failure(sandbox.read, "missing") == failure(sandbox.grep, "missing", pattern="x") == "not-found"
     assert failure(sandbox.read) == failure(sandbox.write, "new/", content="") == "is-folder"
     assert failure(sandbox.ls, "file") == failure(sandbox.write, "file/x", content="") == "not-folder"
-    assert failure(sandbox.read, "binary") == "binary"
+    assert failure(sandbox.read, "binary") == failure(sandbox.grep, "binary", pattern="a") == "binary"
+    sandbox.put({"mixed": "a\r\nb\n"})
+    with pytest.raises(RpcError, match="carriage return"):
+        sandbox.edit("mixed", old="a\nb", new="")
     assert failure(sandbox.read, "fifo") == failure(sandbox.read, "file", offset=-1) == "usage"
     assert failure(sandbox.write, "file", content="!", encoding="base64") == "usage"
     assert failure(sandbox.write, "file", content="x" * (17 << 20)) == "limit"

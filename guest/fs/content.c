@@ -23,6 +23,11 @@ int fs_open_file(const char *path, int flags, struct stat *status, Error **error
     return fd_take(&fd);
 }
 
+int fs_not_text(const char *path, Error **error) {
+    return error_kind(error, "binary", "%s holds NUL bytes, so it is binary or UTF-16 and not UTF-8 text",
+                      path);
+}
+
 typedef struct Window {
     int64_t first, end; /* the wanted lines, counted from 0 */
     size_t max_bytes;
@@ -66,8 +71,7 @@ static int read_lines(FsCall *call, int fd, size_t max_bytes, Error **error) {
         if ((n = fd_read_full(fd, chunk, CHUNK)) < 0)
             return error_errno(error, "cannot read %s", call->path);
         if (!total && memchr(chunk, '\0', (size_t)n))
-            return error_kind(error, "binary",
-                              "%s holds NUL bytes, so it is binary or UTF-16 and not UTF-8 text", call->path);
+            return fs_not_text(call->path, error);
         window_add(&window, &call->output, chunk, (size_t)n);
         beyond += window.line >= window.end || window.truncated ? CHUNK : 0;
     }
@@ -202,6 +206,11 @@ int fs_edit(FsCall *call, Error **error) {
     if (!old.length && text.length)
         return error_kind(error, "usage", "the text to replace is empty, and %s is not", call->path);
     int64_t count = replace_all(&text, &old, &new, &edited);
+    if (!count && !crlf && memchr(buf_text(&text), '\r', text.length))
+        return error_kind(error, "no-match",
+                          "the text to replace is not in %s, some of whose lines end in a carriage return; "
+                          "replace within one line at a time",
+                          call->path);
     if (!count)
         return error_kind(error, "no-match",
                           "the text to replace is not in %s; it must match exactly, spaces too", call->path);

@@ -27,6 +27,8 @@ bool fs_make_room(FsCall *call);
 #define fs_add_field(call, ...) (buf_printf(&(call)->output, __VA_ARGS__), buf_add(&(call)->output, "", 1))
 /* Returns a descriptor for a regular file. It never waits for a FIFO's other end. */
 int fs_open_file(const char *path, int flags, struct stat *status, Error **error);
+/* Fails with the kind "binary". */
+int fs_not_text(const char *path, Error **error);
 int64_t fs_modified_ms(const struct stat *status);
 
 typedef struct WalkEntry {

@@ -17,7 +17,7 @@ enum { SHOWN = 500, SHOWN_BEFORE = 100 };
 typedef struct Search {
     FsCall *call;
     char *literal; /* what every matching line holds; may be empty */
-    bool folds, has_regex, files_only;
+    bool folds, has_regex, files_only, met_binary;
     regex_t regex;
     Buf text;
     const char *path;
@@ -173,8 +173,10 @@ static bool search_file(Search *search, int fd, const char *path) {
         ssize_t n = fd_read_full(fd, chunk, CHUNK);
         if (n < 0)
             return pass_over(search);
-        if (memchr(chunk, '\0', (size_t)n))
+        if (memchr(chunk, '\0', (size_t)n)) {
+            search->met_binary = true;
             return true;
+        }
         buf_commit(text, (size_t)n);
         const char *feed = n == CHUNK ? memrchr(chunk, '\n', CHUNK) : NULL;
         if (n == CHUNK && !feed && text->length < MAX_LINE)
@@ -205,9 +207,10 @@ static int search_path(Search *search, Error **error) {
         return fs_walk(call, pattern, visit, search, error);
     }
     AUTO_CLOSE int fd = fs_open_file(call->path, O_RDONLY, &status, error);
-    if (fd >= 0)
-        search_file(search, fd, call->path);
-    return fd < 0 ? -1 : 0;
+    if (fd < 0)
+        return -1;
+    search_file(search, fd, call->path);
+    return search->met_binary ? fs_not_text(call->path, error) : 0;
 }
 
 int fs_grep(FsCall *call, Error **error) {
