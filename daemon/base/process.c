@@ -28,7 +28,7 @@ static void make_environment(const char *const *changes, Strv *result) {
             strv_add(result, *change);
 }
 
-/* Runs between fork and exec in a process with threads, so it calls only what is async-signal-safe. */
+/* Runs between vfork and exec in a process with threads, so it calls only what is async-signal-safe. */
 static void become(const Command *command, char **environment, pid_t parent, int *report) {
     int count = (int)LARGER(command->fd_count, 3), moved[MAX_FDS];
     *report = fcntl(*report, F_DUPFD_CLOEXEC, count);
@@ -54,6 +54,22 @@ static void become(const Command *command, char **environment, pid_t parent, int
         execvpe(command->argv[0], (char *const *)command->argv, environment);
 }
 
+/* Copying the daemon's page tables would take longer than most of its children run. Signals are blocked, so
+ * that none of our handlers runs in the child while it shares our memory. */
+static pid_t start_child(const Command *command, char **environment, int report) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t parent = getpid(), pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+    if (pid == 0) {
+        become(command, environment, parent, &report); // NOLINT(clang-analyzer-unix.Vfork)
+        fd_write_all(report, &errno, sizeof(int));
+        _exit(127);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return pid;
+}
+
 int process_spawn(const Command *command, Process *process, Error **error) {
     AUTO_STRV Strv environment = {0};
     make_environment(command->env, &environment);
@@ -63,12 +79,7 @@ int process_spawn(const Command *command, Process *process, Error **error) {
     if (pipe2(report, O_CLOEXEC) < 0)
         return error_errno(error, "cannot run %s", command->argv[0]);
     AUTO_CLOSE int reader = report[0];
-    pid_t parent = getpid(), pid = fork();
-    if (pid == 0) {
-        become(command, environment.items, parent, &report[1]);
-        fd_write_all(report[1], &errno, sizeof(int));
-        _exit(127);
-    }
+    pid_t pid = start_child(command, environment.items, report[1]);
     int failure = pid < 0 ? errno : 0;
     close(report[1]);
     if (!failure)
