@@ -154,26 +154,31 @@ int dir_list(const char *path, Strv *names, Error **error) {
     return 0;
 }
 
-static int remove_at(int parent, const char *name, unsigned depth) {
+/* A box can nest folders deeper than we have descriptors, so what lies too deep is moved up to `top`, the
+ * outermost folder, which is gone through until it is empty. */
+static int remove_at(int top, int parent, const char *name, unsigned depth) {
     if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
         return 0;
     if (errno != EISDIR)
         return -1;
-    if (depth > 1000) {
-        errno = ELOOP;
-        return -1;
-    }
     /* Go's module cache and the Nix store leave folders read-only. */
     fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW);
+    if (depth > 100) {
+        AUTO_FREE char *other = random_hex(8);
+        return renameat(parent, name, top, other);
+    }
     AUTO_CLOSE int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder)
         return -1;
     int inside = fd_take(&fd), status = 0;
-    AUTO_STRV Strv names = {0};
-    read_names(folder, &names);
-    for (size_t i = 0; i < names.count && status == 0; i++)
-        status = remove_at(inside, names.items[i], depth + 1);
+    for (bool again = true; again; rewinddir(folder)) {
+        AUTO_STRV Strv names = {0};
+        read_names(folder, &names);
+        for (size_t i = 0; i < names.count && status == 0; i++)
+            status = remove_at(depth ? top : inside, inside, names.items[i], depth + 1);
+        again = depth == 0 && names.count && status == 0;
+    }
     int saved = errno;
     closedir(folder);
     errno = saved;
@@ -181,7 +186,7 @@ static int remove_at(int parent, const char *name, unsigned depth) {
 }
 
 int tree_remove(const char *path, Error **error) {
-    return remove_at(AT_FDCWD, path, 0) < 0 ? error_errno(error, "cannot remove %s", path) : 0;
+    return remove_at(-1, AT_FDCWD, path, 0) < 0 ? error_errno(error, "cannot remove %s", path) : 0;
 }
 
 char *path_parent(const char *path) {
