@@ -29,18 +29,24 @@ static int before_exec(Box *box, Exec *exec, Error **error);
 
 BOX_SERVICE(sandbox_service) = {.order = ORDER_SYSTEM, .release = release, .before_exec = before_exec};
 
-/* The bwrap that this daemon started for the box, which it must reap. */
-static Process *own_process(Box *box) {
+typedef struct Sandbox {
+    Process process; /* the bwrap that this daemon started, which it must reap */
+    Json *login;     /* all that a login would set, while the box's home is known to be empty */
+} Sandbox;
+
+static Sandbox *sandbox_of(Box *box) {
     void **slot = box_slot(box, &sandbox_service);
     if (!*slot)
-        *slot = xalloc(sizeof(Process));
+        *slot = xalloc(sizeof(Sandbox));
     return *slot;
 }
 
 static void release(Box *box) {
-    AUTO_FREE Process *process = TAKE(*box_slot(box, &sandbox_service));
-    if (process && process->pid)
-        close(process->fd);
+    AUTO_FREE Sandbox *sandbox = sandbox_of(box);
+    *box_slot(box, &sandbox_service) = NULL;
+    if (sandbox->process.pid)
+        close(sandbox->process.fd);
+    json_clear(&sandbox->login);
 }
 
 static char *run_path(const char *id, const char *ending) {
@@ -73,7 +79,7 @@ static int end_helper(const char *id, Error **error) {
 }
 
 static int sandbox_kill(Box *box, Error **error) {
-    Process *process = own_process(box);
+    Process *process = &sandbox_of(box)->process;
     task_shield();
     int status = end_helper(box->id, error);
     if (status == 0 && process->pid && process_wait(process, REAP_MS) < 0)
@@ -202,7 +208,7 @@ static int launch_helper(Box *box, const Plan *plan, Error **error) {
     limit(box, launch.process.pid);
     if (launch_proceed(&launch, SANDBOX_READY, error) < 0)
         return -1;
-    *own_process(box) = launch.process;
+    sandbox_of(box)->process = launch.process;
     launch.process = (Process){0};
     return socket_connect(socket_path, error);
 }
@@ -212,6 +218,8 @@ static int sandbox_start(Box *box, Error **error) {
     /* The plan looks at the box's files, which is safe only while nothing runs in it. */
     if (sandbox_kill(box, error) < 0 || plan_make(box, &plan, error) < 0)
         return -1;
+    if (json_flag(plan.manifest, "sandbox.projectInMemory") && !sandbox_of(box)->login)
+        sandbox_of(box)->login = json_object_get(plan.layout.variables);
     return launch_helper(box, &plan, error);
 }
 
@@ -246,5 +254,11 @@ static int before_exec(Box *box, Exec *exec, Error **error) {
     if (box->backend == &sandbox_backend && json_flag(exec->call->params, "root"))
         return error_set(error,
                          "a bubblewrap box has no root: add what you need to packages.extra, or use a VM");
+    AUTO_JSON Json *login = TAKE(sandbox_of(box)->login);
+    if (login) {
+        json_merge(login, json_get(exec->request, "env"));
+        json_set(exec->request, "env", TAKE(login));
+        json_set_bool(exec->request, "skipLogin", true);
+    }
     return 0;
 }

@@ -43,12 +43,7 @@ static void add_hostname(Layout *layout, const char *name) {
     layout_add_file(layout, "/etc/resolv.conf", "nameserver " NET_ADDRESS "\n");
 }
 
-static void export(Buf *script, const char *name, const char *value) {
-    AUTO_FREE char *word = text_shell_word(value);
-    buf_printf(script, "export %s=%s\n", name, word);
-}
-
-static void export_path(const Layout *layout, const char *profile, Buf *script) {
+static void set_path(Layout *layout, const char *profile) {
     AUTO_STRV Strv folders = {0};
     strv_take(&folders, strf("%s/.local/bin", layout->home));
     if (profile)
@@ -58,22 +53,22 @@ static void export_path(const Layout *layout, const char *profile, Buf *script) 
     if (!strv_has(&layout->path, "/usr/bin"))
         strv_add(&folders, SYSTEM_PATH);
     AUTO_FREE char *path = strv_join(&folders, ":");
-    export(script, "PATH", path);
+    json_set_str(layout->variables, "PATH", path);
 }
 
-static void export_nix(Json *manifest, const char *home, Buf *script) {
+static void set_nix(Layout *layout, Json *manifest) {
     /* A store under the home: the host's is read-only, and its daemon would build outside the box. */
-    AUTO_FREE char *config = strf("store = %s/.local/share/nix/root\nbuild-users-group =\n%s", home,
+    AUTO_FREE char *config = strf("store = %s/.local/share/nix/root\nbuild-users-group =\n%s", layout->home,
                                   json_flag(manifest, "settings.development.nix.enableFlakes")
                                       ? "extra-experimental-features = nix-command flakes\n"
                                       : "");
-    export(script, "NIX_CONFIG", config);
+    json_set_str(layout->variables, "NIX_CONFIG", config);
     /* What programs on NixOS cannot do without. */
     static const char *const kept[] = {"LOCALE_ARCHIVE", "TZDIR", "NIX_LD", "NIX_LD_LIBRARY_PATH"};
     for (size_t i = 0; file_exists("/etc/NIXOS") && i < COUNT(kept); i++) {
         const char *value = getenv(kept[i]);
         if (value)
-            export(script, kept[i], value);
+            json_set_str(layout->variables, kept[i], value);
     }
 }
 
@@ -81,10 +76,10 @@ static void add_profile(Layout *layout, Json *manifest) {
     const char *shell = json_str(manifest, "settings.user.shell");
     const char *dev_shell = json_str(manifest, "sandbox.devEnv");
     AUTO_BUF Buf script = {0};
-    export_path(layout, json_str(manifest, "sandbox.profile"), &script);
-    export_nix(manifest, layout->home, &script);
-    json_object_object_foreach (layout->variables, name, value)
-        export(&script, name, json_object_get_string(value));
+    json_object_object_foreach (layout->variables, name, value) {
+        AUTO_FREE char *word = text_shell_word(json_object_get_string(value));
+        buf_printf(&script, "export %s=%s\n", name, word);
+    }
     if (dev_shell) {
         /* A shellHook expects to be in the project. */
         AUTO_FREE char *project = text_shell_word(json_str(manifest, "settings.project.destPath"));
@@ -107,5 +102,7 @@ void layout_add_etc(Layout *layout, Json *manifest) {
     strv_add(&layout->options, "--perms", "0755", "--dir", "/etc");
     add_accounts(layout, json_str(manifest, "settings.user.name"));
     add_hostname(layout, json_str(manifest, "settings.vm.hostname"));
+    set_path(layout, json_str(manifest, "sandbox.profile"));
+    set_nix(layout, manifest);
     add_profile(layout, manifest);
 }

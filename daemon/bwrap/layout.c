@@ -12,10 +12,11 @@
 
 enum { MAX_LINKS = 40 };
 
-static void add_private(Layout *layout, const char *path) {
-    AUTO_FREE char *real = realpath(path, NULL);
-    if (!strv_has(&layout->private, real ? real : path))
-        strv_add(&layout->private, real ? real : path);
+static void add_private(Layout *layout, const char *real) {
+    /* A service account's home may be /usr/sbin, and anyone may type `run` in /usr/lib. */
+    AUTO_FREE char *parent = path_parent(real);
+    if (!streq(parent, "/usr") && !streq(real, "/usr") && !strv_has(&layout->private, real))
+        strv_add(&layout->private, real);
 }
 
 void layout_init(Layout *layout, const char *home) {
@@ -24,11 +25,14 @@ void layout_init(Layout *layout, const char *home) {
                        .variables = json_object_new_object()};
     AUTO_FREE char *daemon_socket = socket_daemon_path();
     const char *const folders[] = {paths.home, paths.state, paths.cache, paths.run, daemon_socket};
-    for (size_t i = 0; i < COUNT(folders); i++)
-        add_private(layout, folders[i]);
+    for (size_t i = 0; i < COUNT(folders); i++) {
+        AUTO_FREE char *real = realpath(folders[i], NULL);
+        add_private(layout, real ? real : folders[i]);
+        if (i == 0)
+            layout->host_home = TAKE(real);
+    }
     for (Box *box = box_next(NULL); box; box = box_next(box))
-        if (!strv_has(&layout->private, box->project))
-            strv_add(&layout->private, box->project);
+        add_private(layout, box->project);
 }
 
 void layout_clear(Layout *layout) {
@@ -36,6 +40,7 @@ void layout_clear(Layout *layout) {
                            &layout->private, &layout->system, &layout->shown, &layout->links};
     for (size_t i = 0; i < COUNT(lists); i++)
         strv_clear(lists[i]);
+    free(layout->host_home);
     json_clear(&layout->staged);
     json_clear(&layout->variables);
 }
@@ -118,10 +123,11 @@ bool layout_is_private(const Layout *layout, const char *path) {
     for (size_t i = 0; i < COUNT(made_anew); i++)
         if (path_below(path, made_anew[i]) || path_below(made_anew[i], path))
             return true;
-    /* The first is the home. */
-    for (size_t i = 0; i < layout->private.count; i++)
-        if (path_below(layout->private.items[i], path) || (i && path_below(path, layout->private.items[i])))
+    for (size_t i = 0; i < layout->private.count; i++) {
+        const char *folder = layout->private.items[i];
+        if (path_below(folder, path) || (path_below(path, folder) && !streq(folder, layout->host_home)))
             return true;
+    }
     return streq(path, "/tmp") || streq(path, "/var/tmp") || path_below(layout->home, path);
 }
 
@@ -182,13 +188,22 @@ void layout_show(Layout *layout, const char *path) {
     strv_add(&layout->shown, real);
 }
 
+/* What the spare uid cannot reach needs no cover, and bwrap could not put one there. */
+static bool open_to_all(const char *folder) {
+    struct stat status;
+    AUTO_FREE char *parent = path_parent(folder);
+    return stat(folder, &status) == 0 && (status.st_mode & S_IXOTH) &&
+           (streq(folder, "/") || open_to_all(parent));
+}
+
 /* A project or a home may lie in a system folder: /opt/app, /usr/src/app, /usr/home/me. */
 static void cover_private(Layout *layout) {
     for (size_t i = 0; i < layout->private.count; i++) {
         const char *path = layout->private.items[i];
         AUTO_FREE char *parent = path_parent(path);
         struct stat status;
-        if (!layout_shows(layout, parent) || stat(path, &status) < 0)
+        if (!layout_shows(layout, parent) || stat(path, &status) < 0 ||
+            (layout->staged && !open_to_all(parent)))
             continue;
         AUTO_FREE char *dest = strf("%s%s", path_below(path, "/etc") ? SANDBOX_HOST : "", path);
         if (S_ISDIR(status.st_mode))

@@ -15,12 +15,13 @@ typedef struct Layout {
     Strv options;
     Json *staged;    /* for the helper's `--stage`; NULL unless we are root */
     Strv files;      /* the texts of the files that bwrap copies in */
-    Json *variables; /* that the host's programs need */
+    Json *variables; /* that its /etc/profile sets */
     Strv path;       /* the folders of the host's PATH that the box has */
 
     const char *home;  /* the box's */
     Strv own, storage; /* the box's own folders, and where each is on the host */
     Strv private;      /* host folders that must not be seen */
+    char *host_home;   /* the one among them whose programs may be */
     Strv system, shown, links;
 } Layout;
 

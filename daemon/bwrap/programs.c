@@ -6,7 +6,9 @@
 #include "daemon/base/paths.h"
 #include "proto/file.h"
 
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 /* Each bind takes bwrap longer than the one before. */
@@ -80,19 +82,28 @@ static void show_program(Layout *layout, const char *path, unsigned depth) {
 /* A folder of nothing but programs and links is shown whole; of any other, only the programs. */
 static void show_folder(Layout *layout, const char *folder) {
     AUTO_STRV Strv names = {0};
-    AUTO_STRV Strv entries = {0};
+    AUTO_STRV Strv programs = {0};
+    AUTO_STRV Strv links = {0};
     dir_list(folder, &names, NULL);
     bool pure = true;
     for (size_t i = 0; i < names.count; i++) {
-        struct stat status;
-        strv_take(&entries, strf("%s/%s", folder, names.items[i]));
-        pure &= lstat(entries.items[i], &status) == 0 && (S_ISLNK(status.st_mode) || is_program(&status));
+        struct stat status = {0};
+        AUTO_FREE char *path = strf("%s/%s", folder, names.items[i]);
+        lstat(path, &status);
+        if (S_ISLNK(status.st_mode))
+            strv_take(&links, TAKE(path));
+        else if (is_program(&status))
+            strv_take(&programs, TAKE(path));
+        else
+            pure = false;
     }
     /* In the box's own home, a read-only ~/.local/bin would keep it from installing anything. */
     if (pure && !path_below(folder, layout->home))
         layout_show(layout, folder);
-    for (size_t i = 0; i < entries.count; i++)
-        show_program(layout, entries.items[i], 0);
+    for (size_t i = 0; i < programs.count && !layout_shows(layout, folder); i++)
+        show_program(layout, programs.items[i], 0);
+    for (size_t i = 0; i < links.count; i++)
+        show_program(layout, links.items[i], 0);
 }
 
 /* Rust's programs are stubs, which look for the toolchains in the home. */
@@ -105,12 +116,21 @@ static void show_toolchains(Layout *layout) {
     json_set_str(layout->variables, "RUSTUP_HOME", folder);
 }
 
+static bool may_show(const Layout *layout, const char *folder, const char *real) {
+    /* A folder in a project may be a link of a box's making. */
+    if (layout_is_private(layout, folder) || layout_is_private(layout, real))
+        return false;
+    /* WSL adds Windows's PATH, where every file looks like a program and none could run. */
+    struct statfs system;
+    return layout_shows(layout, real) || (statfs(real, &system) == 0 && system.f_type != V9FS_MAGIC);
+}
+
 void layout_add_programs(Layout *layout, const char *path) {
     AUTO_FREE char *folders = xstrdup(path);
     for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        AUTO_FREE char *real = *folder == '/' ? realpath(folder, NULL) : NULL;
-        if (!real || strv_has(&layout->path, folder) ||
-            (!layout_shows(layout, real) && layout_is_private(layout, real)))
+        AUTO_FREE char *real =
+            *folder == '/' && !strv_has(&layout->path, folder) ? realpath(folder, NULL) : NULL;
+        if (!real || !may_show(layout, folder, real))
             continue;
         free(layout_follow(layout, folder));
         if (!layout_shows(layout, real) && !show_installation(layout, real, 0))

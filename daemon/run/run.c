@@ -91,13 +91,24 @@ static char *patch_path(const Box *box) {
     return strf("%s/patches/%.100s-%s-%s.patch", paths.state, path_name(box->project), stamp, box->name);
 }
 
+static int write_patch(Box *box, const char *path, size_t *changed, Error **error) {
+    AUTO_FREE char *folder = path_parent(path);
+    if (box_ready(box, NULL, error) < 0 || dir_make(folder, 0700, error) < 0)
+        return -1;
+    if (workspace_save_patch(box, path, changed, NULL) == 0)
+        return 0;
+    /* The usual cause is a file that the command made unreadable, and a patch does not hold such modes. */
+    AUTO_JSON Json *request = exec_request(box, streq(box->backend->name, "vm"));
+    json_set(request, "argv", JSON_ARRAY("chmod", "-R", "a+rX", box_workspace(box)));
+    exec_checked(box, request, 0, NULL, NULL);
+    return workspace_save_patch(box, path, changed, error);
+}
+
 static int save_changes(Box *box, Call *call, const char *target, Error **error) {
     AUTO_FREE char *path = patch_path(box);
-    AUTO_FREE char *folder = path_parent(path);
     size_t changed = 0;
-    if (box_ready(box, NULL, error) < 0 || dir_make(folder, 0700, error) < 0 ||
-        workspace_save_patch(box, path, &changed, error) < 0)
-        return error_prefix(error, "cannot save the command's changes");
+    if (write_patch(box, path, &changed, error) < 0)
+        return -1;
     if (!changed)
         return 0;
     AUTO_FREE char *project_word = text_shell_word(target);
@@ -120,6 +131,17 @@ typedef struct Purpose {
     bool in_memory;
 } Purpose;
 
+/* A box whose work cannot be saved is the only place that has it. */
+static int keep_unsaved(const Box *box, const Error *cause, Error **error) {
+    AUTO_FREE char *project = text_shell_word(box->project);
+    error_clear(error);
+    return error_kind(
+        error, "unsaved",
+        "cannot save the command's changes: %s\nThe box is kept until the daemon stops. Rescue them "
+        "with `cp` or `pull`, then `destroy` it:\n  agentbox -C %s --box %s pull",
+        cause->message, project, box->name);
+}
+
 static int use_and_save(Box *box, Call *call, const Place *place, Purpose purpose, Error **error) {
     const char *inside = place->given ? path_below(place->folder, place->root) : NULL;
     unsigned session = link_session(box->link);
@@ -130,8 +152,9 @@ static int use_and_save(Box *box, Call *call, const Place *place, Purpose purpos
         return error_set(error, "the box was stopped, and the command's changes went with it");
     /* Work is saved whatever became of the command or its client. */
     task_shield();
-    if (save_changes(box, call, inside ? place->root : place->folder, error) < 0)
-        status = -1;
+    AUTO_ERROR Error *cause = NULL;
+    if (save_changes(box, call, inside ? place->root : place->folder, &cause) < 0)
+        status = keep_unsaved(box, cause, error);
     task_unshield();
     return status;
 }
@@ -146,6 +169,8 @@ static int serve_in_new_box(Call *call, const Place *place, Purpose purpose, boo
     json_set(built, "manifest", run_manifest(call->params, purpose.in_memory));
     *started = box_configure(box, built, error) == 0 && box_ready(box, call, error) == 0;
     int status = *started ? use_and_save(box, call, place, purpose, error) : -1;
+    if (status < 0 && streq((*error)->kind, "unsaved"))
+        return -1;
     task_shield();
     if (!box->gone && box_destroy(box, NULL, true, error) < 0)
         status = -1;

@@ -5,6 +5,7 @@ import pty
 import re
 import shlex
 import subprocess
+import time
 
 import pytest
 from harness import Host, wait_until
@@ -44,7 +45,7 @@ def throwaways(host):
 
 
 def assert_nothing_left(host):
-    wait_until(lambda: not throwaways(host) and not os.listdir(host.state / "boxes"))
+    wait_until(lambda: not throwaways(host) and not os.listdir(host.state / "boxes"), 15)
     assert not [name for name in os.listdir(host.json("daemon", "status")["run"]) if "sandbox" in name]
     wait_until(lambda: host.processes() == [host.daemon_pid()], 5, "only the daemon is left")
 
@@ -69,6 +70,23 @@ def test_a_folder_without_git_or_nix_works():
         box = plain_project(host, git=False)
         assert box.run("run", "--", "cat", "README", "-", input="piped").stdout == "hello\npiped"
         assert_nothing_left(host)
+
+
+def test_the_patch_applies_to_a_project_inside_a_repository(host):
+    box = host.project(files=FILES, allow=False)
+    host.command("git", "init", box.path.parent)
+    result = box.run("run", "-c", "echo new > README; echo closed > closed; chmod 0 closed")
+    host.command(*shlex.split(re.search(r"git -C .*", result.stderr)[0]))
+    assert [(box.path / name).read_text() for name in ("README", "closed")] == ["new\n", "closed\n"]
+
+
+def test_a_box_whose_changes_cannot_be_saved_is_kept(own_host):
+    box = plain_project(own_host)
+    own_host.run("list")
+    (own_host.state / "patches").write_text("in the way")
+    failure = box.run("run", "-c", "echo work > new", check=125).stderr
+    own_host.command(*shlex.split(failure.splitlines()[-1]))
+    assert (box.path / "new").read_text() == "work\n"
 
 
 def test_no_change_or_discard_leaves_no_patch(owner):
@@ -108,6 +126,23 @@ def test_a_killed_client_leaves_only_its_patch(owner):
     assert_nothing_left(owner)
     (patch,) = patches(owner) - before
     assert "+work" in patch.read_text() and not sleepers(7012)
+
+
+def test_clients_killed_at_any_moment_leave_nothing(owner):
+    box = plain_project(owner)
+    for round in range(24):
+        with box.popen("run", "--write" if round % 2 else "--discard", "--", "sleep", "7014",
+                       stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as client:
+            time.sleep(round * 0.002)
+            client.kill()
+    assert_nothing_left(owner)
+    assert not sleepers(7014) and not (box.path / ".agentbox").exists()
+
+
+def test_whatever_is_in_the_home_is_removed(owner):
+    nest = "import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\nos.chmod('.', 0)"
+    plain_project(owner).run("run", "--cwd", "/home/dev", "--", "/usr/bin/python3", "-c", nest)
+    assert_nothing_left(owner)
 
 
 def test_a_killed_daemon_takes_the_box_with_it(owner):

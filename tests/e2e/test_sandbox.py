@@ -67,6 +67,16 @@ def test_the_home_other_projects_and_sockets_are_invisible(owner, sandbox):
     assert sandbox.sh("cat README") == "hello\n"
 
 
+def test_a_project_or_a_home_in_a_system_folder_is_covered():
+    """The daemon runs in a mount namespace whose /opt is a folder of the test's."""
+    with plain_host() as host:
+        for path in ("opt/app/code", "opt/home/.ssh/key", "opt/tool/data"):
+            put(host, host.home / path, "text")
+        result = host.command("bwrap", "--dev-bind", "/", "/", "--bind", host.home / "opt", "/opt", host.program,
+                              "-C", "/opt/app", "run", "-c", "find /opt . -type f", env={"HOME": "/opt/home"})
+        assert result.stdout == "/opt/tool/data\n./code\n"
+
+
 def test_the_hosts_abstract_sockets_and_loopback_are_out_of_reach(owner, sandbox):
     name = f"\0{owner.root.name}"
     with socket.socket(socket.AF_UNIX) as abstract, socket.create_server(("127.0.0.1", 0)) as server:

@@ -73,6 +73,18 @@ def test_a_tool_in_a_virtual_environment_starts(owner):
     assert run_with(owner, [owner.home / "links"], "greet") == "from the venv\n"
 
 
+def test_the_boxs_home_may_have_the_path_of_the_real_one(owner):
+    tool = put(owner, owner.home / "same/versions/1", "#!/bin/sh\necho same", 0o755)
+    (owner.home / "same/bin").mkdir()
+    (owner.home / "same/bin/same").symlink_to(tool)
+    box = owner.project("bwrap", f'user.home = "{owner.home}";')
+    for _ in range(2):
+        box.run("up", env={"PATH": f"{owner.home}/same/bin:{owner.env['PATH']}"})
+        assert box.sh("same && touch ~/same/bin/own && test ! -e ~/.gitconfig") == "same\n"
+        box.run("stop")
+    assert not (owner.home / "same/bin/own").exists()
+
+
 def test_claude_code_from_npm_starts(owner):
     if owner.user or not shutil.which("claude"):
         pytest.skip("claude is not on this user's PATH")
