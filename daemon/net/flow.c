@@ -1,5 +1,5 @@
 /* The life of one connection from a box. What the server sends goes straight into the channel; what the box
- * sends passes inspect.c first, unless the destination was allowed by its address. */
+ * sends passes inspect.c first, unless no name that it could send would matter. */
 #include "daemon/net/net.h"
 
 #include "daemon/base/io.h"
@@ -45,13 +45,16 @@ static bool starts_with_tls(int fd) {
     return task_wait_fd(fd, POLLIN, -1) == 0 && recv(fd, &first, 1, MSG_PEEK) == 1 && first == 0x16;
 }
 
+static bool needs_inspection(const Flow *flow) {
+    return flow->to_http_proxy || !(host_is_alias(flow->host) || address_parse(flow->host, &(Address){0}) ||
+                                    policy_allows_every_name(flow->net->policy));
+}
+
 static int carry(Flow *flow, Error **error) {
     if (upstream_open(flow, error) < 0)
         return -1;
-    Address address;
     bool secret = !flow->to_http_proxy && secrets_cover(flow->net->box, flow->host, flow->port);
-    if (!secret && !flow->to_http_proxy &&
-        (host_is_alias(flow->host) || address_parse(flow->host, &address))) {
+    if (!secret && !needs_inspection(flow)) {
         remote_splice(flow->remote, fd_take(&flow->upstream));
         return 0;
     }

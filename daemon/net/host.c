@@ -23,7 +23,9 @@ void host_learn_settings(Net *net, const Call *call) {
              "NODE_EXTRA_CA_CERTS");
     strv_add_array(&names, bundle_variables);
     mirrors_variable_names(&names);
-    for (size_t i = 0; call && i < names.count; i++)
+    net->met_client |= call != NULL;
+    /* Only `up` forgets: any client may wake a box, and some have hardly any variables. */
+    for (size_t i = 0; call && streq(call->method->name, "up") && i < names.count; i++)
         json_object_object_del(net->host_variables, names.items[i]);
     host_learn(net, call, &names);
 }

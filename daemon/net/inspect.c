@@ -85,31 +85,28 @@ static int on_request(HttpFilter *filter, Error **error) {
     return 0;
 }
 
-static bool looks_like_tls(const Buf *data) {
+/* Port 443 is not taken at its word about the version, since not every server insists on it. */
+static bool looks_like_tls(const Flow *flow, const Buf *data) {
     return data->data[0] >= SSL3_RT_CHANGE_CIPHER_SPEC && data->data[0] <= SSL3_RT_APPLICATION_DATA &&
-           data->length > 1 && data->data[1] == SSL3_VERSION_MAJOR;
+           (flow->port == 443 || data->data[1] == SSL3_VERSION_MAJOR);
 }
 
-static bool looks_like_http(const Buf *data) {
+static bool looks_like_http(const Flow *flow, const Buf *data) {
     const char *mark = memmem(data->data, strcspn(data->data, "\n"), " HTTP/1.", 8);
-    return mark && data->data[0] >= 'A' && data->data[0] <= 'Z';
+    return flow->port == 80 || (mark && data->data[0] >= 'A' && data->data[0] <= 'Z');
 }
 
-/* On the web's two ports nothing passes that could hide a name; elsewhere any protocol may be spoken. */
+/* On its own port neither protocol can slip by unread. Elsewhere any may be spoken, so the first bytes
+ * decide. */
 int inspect_relay(Flow *flow, int fd, Error **error) {
-    bool web = flow->port == 80 || flow->port == 443;
     AUTO_BUF Buf data = {0};
-    AUTO_FILTER HttpFilter filter = {.on_head = on_request, .context = flow, .wary = web};
+    AUTO_FILTER HttpFilter filter = {.on_head = on_request, .context = flow, .wary = flow->port == 80};
     http_filter_start(&filter, HTTP_REQUEST);
-    bool open = read_more(fd, &data) == 0, http = false;
-    if (open && data.length == 1 && data.data[0] == SSL3_RT_HANDSHAKE && task_wait_fd(fd, POLLIN, 1000) == 0)
-        read_more(fd, &data);
-    if (open && looks_like_tls(&data) && !flow->to_http_proxy) {
-        if (check_greeting(flow, fd, &data, error) < 0)
-            return -1;
-    } else if (open) {
-        http = flow->to_http_proxy || (web ? !str_after(data.data, "SSH-2.0-") : looks_like_http(&data));
-    }
+    bool open = read_more(fd, &data) == 0;
+    bool tls = open && !flow->to_http_proxy && looks_like_tls(flow, &data);
+    bool http = open && !tls && looks_like_http(flow, &data);
+    if (tls && check_greeting(flow, fd, &data, error) < 0)
+        return -1;
     for (Buf *out = http ? &filter.out : &data; open; open = read_more(fd, &data) == 0) {
         if (http && http_filter_feed(&filter, data.data, data.length, error) < 0)
             return -1;

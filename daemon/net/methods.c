@@ -34,7 +34,7 @@ static int add_normal_entry(Net *net, const char *entry, bool deny, Strv *entrie
     if (rule_parse(entry, &rule, error) < 0)
         return -1;
     AUTO_FREE char *text = rule_text(&rule);
-    strv_take(entries, strf("%s%s", text, preset_like(text) ? "." : ""));
+    strv_add(entries, text);
     return deny ? 0 : check_allowable(&rule, text, error);
 }
 

@@ -20,8 +20,9 @@ typedef struct Net {
     bool policy_lacks_tools; /* a preset has yet to ask its tool */
     TaskLock policy_lock, guest_lock;
     Json *host_variables; /* the few that matter, from the latest client that had them */
-    Json *box_variables;  /* for every command */
-    char *guest_stamp;    /* of the files that the box has from us */
+    bool met_client;
+    Json *box_variables; /* for every command */
+    char *guest_stamp;   /* of the files that the box has from us */
     List flows;
     unsigned flow_count, lookups;
     WaitQueue lookup_ended;

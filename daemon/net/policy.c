@@ -20,6 +20,13 @@ bool policy_has_host_port(const Policy *policy, int port) {
     return port > 0 && policy->host_ports[port / 8] >> port % 8 & 1;
 }
 
+bool policy_allows_every_name(const Policy *policy) {
+    for (size_t i = 0; i < policy->count; i++)
+        if (policy->rules[i].deny)
+            return false;
+    return policy->mode == MODE_OPEN;
+}
+
 void policy_free(Policy **policy) {
     if (!*policy)
         return;

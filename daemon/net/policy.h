@@ -17,6 +17,7 @@ typedef struct Policy {
 int policy_add(Policy *policy, const char *destination, bool deny, Error **error);
 void policy_add_host_port(Policy *policy, int port);
 bool policy_has_host_port(const Policy *policy, int port);
+bool policy_allows_every_name(const Policy *policy);
 void policy_free(Policy **policy);
 
 /* Whether it is one of the names by which a box means the host's loopback. */

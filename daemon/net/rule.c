@@ -120,7 +120,10 @@ char *rule_text(const Rule *rule) {
                                : strf("%s/%u", base, rule->prefix - (six ? 0 : 96));
     if (rule->port == PORT_ANY)
         return strf(six ? "[%s]:*" : "%s:*", host);
-    return rule->port == PORT_WEB ? TAKE(host) : host_with_port(host, rule->port);
+    if (rule->port != PORT_WEB)
+        return host_with_port(host, rule->port);
+    /* A plain word would name a preset. */
+    return strf("%s%s", host, strpbrk(host, ".:") ? "" : ".");
 }
 
 bool rule_matches_host(const Rule *rule, const char *host) {

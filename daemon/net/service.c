@@ -164,11 +164,8 @@ static int connect_guest(Box *box, Error **error) {
 }
 
 static int net_attach(Box *box, Arrival arrival, Error **error) {
-    if (arrival == ARRIVED_BOOTED && box_is_vm(box) && !json_get(box_disk(box), "npmRegistries")) {
+    if (arrival == ARRIVED_BOOTED && box_is_vm(box) && !json_get(box_disk(box), "npmRegistries"))
         presets_ask_new_box(net_of(box));
-        if (box_save(box, error) < 0)
-            return -1;
-    }
     /* The box's disk, whose mirrors count, may be new since activate(). */
     net_of(box)->policy_lacks_tools = true;
     return connect_guest(box, error);
@@ -182,6 +179,14 @@ int net_refresh(Box *box, Error **error) {
     if (net_load_policy(net_of(box), error) < 0)
         return -1;
     return box->ready ? net_furnish(net_of(box), error) : 0;
+}
+
+/* A new daemon takes over running boxes with no client to learn from. */
+static int net_before_exec(Box *box, Exec *exec, Error **error) {
+    if (net_of(box)->met_client)
+        return 0;
+    host_learn_settings(net_of(box), exec->call);
+    return net_refresh(box, error);
 }
 
 static void net_environment(Box *box, Json *variables) {
@@ -198,6 +203,7 @@ BOX_SERVICE(net_service) = {.order = ORDER_NETWORK,
                             .up = net_up,
                             .release = net_release,
                             .environment = net_environment,
+                            .before_exec = net_before_exec,
                             .after_exec = log_explain,
                             .status = net_status,
                             .accepts = "tcp",

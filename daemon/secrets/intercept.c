@@ -174,8 +174,7 @@ static int on_request(HttpFilter *request, Error **error) {
         if (put_secret(session, request, names.items[i], &swaps, error) < 0)
             return -1;
     /* The value could not be found in a compressed response. */
-    if (swaps)
-        http_set_field(request, "Accept-Encoding", "identity");
+    http_set_field(request, "Accept-Encoding", "identity");
     return 0;
 }
 

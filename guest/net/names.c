@@ -30,7 +30,9 @@ bool names_find(uint32_t address, char name[NET_NAME_SIZE]) {
 
 /* name is padded with NULs. Where all of its slots are taken, it replaces the last one's name. */
 static uint32_t address_for(const char name[NET_NAME_SIZE]) {
-    if (streq(name, "localhost") || str_ends(name, ".localhost"))
+    char own[NET_NAME_SIZE] = "";
+    gethostname(own, sizeof(own));
+    if (streq(name, "localhost") || str_ends(name, ".localhost") || strcasecmp(name, own) == 0)
         return INADDR_LOOPBACK;
     uint32_t hash = 2166136261U, slot = 0;
     for (const char *at = name; *at; at++)

@@ -18,6 +18,7 @@ static void rules_have_one_spelling(UNUSED void **state) {
         {"::ffff:192.0.2.1", "192.0.2.1"},
         {"[2001:DB8::0:1]:22", "[2001:db8::1]:22"},
         {"2001:db8::/32", "2001:db8::/32"},
+        {"https://Intranet/", "intranet."},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         AUTO_RULE Rule rule = {0};
