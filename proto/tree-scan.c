@@ -258,10 +258,11 @@ static void take_event(Scanner *scanner, const struct inotify_event *event) {
         event->wd >= 0 && (size_t)event->wd < scanner->watched_count ? scanner->watched[event->wd] : NULL;
     if (event->mask & (IN_Q_OVERFLOW | IN_UNMOUNT))
         scanner_touch(scanner, "");
-    if (!node) {
-        if (scanner->options.foreign)
-            scanner->options.foreign(scanner->options.context, event->wd, event->len ? event->name : "");
-    } else if (!event->len) {
+    if (scanner->options.event)
+        scanner->options.event(scanner->options.context, event->wd, event->len ? event->name : "");
+    if (!node)
+        return;
+    if (!event->len) {
         scanner->links_touched |= node == scanner->root;
     } else {
         bool rules = streq(event->name, ".gitignore") || streq(event->name, ".git");

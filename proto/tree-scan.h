@@ -18,8 +18,8 @@ typedef struct ScanOptions {
     void (*changed)(void *context, const char *path, const FileState *state);
     /* Appends the ignore rules from outside the tree, for its root and for each folder that holds a .git. */
     void (*repository)(void *context, const char *folder, Buf *rules);
-    /* Optional: an event of a watch that someone else added, or with -1 the loss of any number of them. */
-    void (*foreign)(void *context, int watch, const char *name);
+    /* Optional, for the watches that others add: each event, or with -1 the loss of any number of them. */
+    void (*event)(void *context, int watch, const char *name);
     void *context;
 } ScanOptions;
 

@@ -3,6 +3,7 @@
 #include "daemon/workspace/session.h"
 
 #include "daemon/base/io.h"
+#include "daemon/base/paths.h"
 #include "daemon/box/exec.h"
 #include "daemon/workspace/repo.h"
 #include "proto/file.h"
@@ -12,7 +13,6 @@ enum { CLONE_TIMEOUT_MS = 60 * 60 * 1000, ASK_TIMEOUT_MS = 60000 };
 typedef struct Origin {
     char *url, *ref, *depth; /* depth is an option for git, or NULL */
     char *key;               /* changes with any of these */
-    char *project;
 } Origin;
 
 #define AUTO_ORIGIN __attribute__((cleanup(origin_clear)))
@@ -22,17 +22,22 @@ static void origin_clear(Origin *origin) {
     free(origin->ref);
     free(origin->depth);
     free(origin->key);
-    free(origin->project);
 }
 
 static Origin origin_of(const Box *box) {
     Json *git = box_setting(box, "project.source.git");
     Origin origin = {.url = xstrdup(json_str(git, "url")), .ref = xstrdup(json_str(git, "ref"))};
-    origin.project = xstrdup(box->project);
+
     if (json_flag(git, "shallow"))
         origin.depth = strf("--depth=%lld", (long long)json_int(git, "depth", 1));
     AUTO_FREE char *plain = git_without_secrets(origin.url ? origin.url : "");
     origin.key = strf("%s %s %s", plain, origin.ref ? origin.ref : "", origin.depth ? origin.depth : "");
+    /* Git runs outside the project, where a box could have left something that passes for a repository. */
+    if (origin.url && *origin.url != '/' && origin.url[strcspn(origin.url, ":/")] != ':') {
+        AUTO_FREE char *relative = origin.url;
+        const char *in_home = str_after(relative, "~/");
+        origin.url = tree_join(in_home ? paths.home : box->project, in_home ? in_home : relative);
+    }
     return origin;
 }
 
@@ -48,7 +53,7 @@ static bool may_be_commit(const char *ref) {
 /* What the remote says of the ref: it changes when the ref moves, and is empty for a commit. */
 static char *ask_remote(const Origin *origin, Error **error) {
     AUTO_BUF Buf text = {0};
-    const Git git = {.folder = origin->project, .output = &text, .timeout_ms = ASK_TIMEOUT_MS};
+    const Git git = {.folder = "/", .output = &text, .timeout_ms = ASK_TIMEOUT_MS};
     if (git_run(&git, ARGV("ls-remote", "--", origin->url, origin->ref ? origin->ref : "HEAD"), error) < 0)
         return NULL;
     return xstrdup(buf_text(&text));
@@ -86,7 +91,7 @@ static int make_clone(const Origin *origin, const char *listing, const char *fol
     if (name)
         strv_take(&clone, named ? strf("--branch=%s", name) : xstrdup("--no-checkout"));
     strv_add(&clone, "--", origin->url, folder);
-    const Git git = {.folder = origin->project, .timeout_ms = CLONE_TIMEOUT_MS};
+    const Git git = {.folder = "/", .timeout_ms = CLONE_TIMEOUT_MS};
     if (io_remove(folder, error) < 0 || git_run(&git, (const char *const *)clone.items, error) < 0)
         return -1;
     return name && !named ? check_out(origin, folder, error) : 0;

@@ -104,6 +104,19 @@ static bool is_held(const Git *sealed, const char *id, const PathMap *refs) {
     return streq(first, "");
 }
 
+static int check_pack(const Git *git, const char *path, Error **error) {
+    AUTO_FREE char *packs = path_parent(path);
+    AUTO_FREE char *id = git_line(git, ARGV("index-pack", "--strict", path), error);
+    if (!id)
+        return error_prefix(error, "its objects did not pass git's checks");
+    for (const char *const *kind = ARGV("pack", "idx", "rev"); *kind; kind++) {
+        AUTO_FREE char *from = strf("%s/incoming.%s", packs, *kind);
+        AUTO_FREE char *to = strf("%s/pack-%s.%s", packs, id, *kind);
+        rename(from, to);
+    }
+    return 0;
+}
+
 static int admit_pack(const Fetch *fetch, const char *quarantine, Error **error) {
     AUTO_FREE char *from = tree_join(quarantine, "objects/pack");
     AUTO_FREE char *to = tree_join(fetch->repo->common, "objects/pack");
@@ -153,20 +166,10 @@ static int receive_objects(const Fetch *fetch, const char *quarantine, const Pat
                       ARGV("pack-objects", "-q", "--revs", "--non-empty", "--stdout"), &revisions, pack,
                       error) != 0)
         return -1;
-    if (lseek(pack, 0, SEEK_END) == 0) {
+    if (lseek(pack, 0, SEEK_END) == 0)
         unlink(path);
-    } else {
-        AUTO_FREE char *id =
-            fsync(pack) < 0 ? NULL : git_line(&git, ARGV("index-pack", "--strict", path), error);
-        if (!git_is_id(id))
-            return error_set(error, "cannot store the pack"),
-                   error_prefix(error, "its objects did not pass git's checks");
-        for (const char *const *kind = ARGV("pack", "idx", "rev"); *kind; kind++) {
-            AUTO_FREE char *from = strf("%s/incoming.%s", packs, *kind);
-            AUTO_FREE char *to = strf("%s/pack-%s.%s", packs, id, *kind);
-            rename(from, to);
-        }
-    }
+    else if (file_sync(path, error) < 0 || check_pack(&git, path, error) < 0)
+        return -1;
     buf_clear(&revisions);
     add_ids(&fetch->tips, "", &revisions);
     add_ids(host, "^", &revisions);

@@ -14,6 +14,7 @@ typedef struct RepoWatch {
     List node;
     int watch;
     Repo *repo;
+    char name[]; /* of the one entry that matters in the folder, or "" */
 } RepoWatch;
 
 /* All that the box learns of the host's git config. */
@@ -142,16 +143,35 @@ static void add_rules(const Repo *repo, const char *top, const char *file, Buf *
     ignore_clear(&ignore);
 }
 
-static void watch(Workspace *workspace, Repo *repo, const char *folder, const char *name, int depth) {
-    AUTO_FREE char *path = tree_join(folder, name);
-    int added = workspace->events < 0 ? -1 : inotify_add_watch(workspace->events, path, SCAN_EVENTS);
+static bool add_watch(Workspace *workspace, Repo *repo, const char *path, uint32_t events, const char *name) {
+    int added = workspace->events < 0 ? -1 : inotify_add_watch(workspace->events, path, events | IN_MASK_ADD);
     if (added < 0) {
         repo->unwatched |= file_exists(path);
-        return;
+        return false;
     }
-    RepoWatch *item = xalloc(sizeof(RepoWatch));
-    *item = (RepoWatch){.watch = added, .repo = repo};
+    RepoWatch *item = xalloc(sizeof(RepoWatch) + strlen(name) + 1);
+    item->watch = added;
+    item->repo = repo;
+    memcpy(item->name, name, strlen(name));
     list_append(&workspace->watches, &item->node);
+    return true;
+}
+
+/* A file that may not exist yet, nor its folder. */
+static void watch_file(Workspace *workspace, Repo *repo, const char *path) {
+    AUTO_FREE char *parent = path_parent(path);
+    if (file_exists(path))
+        add_watch(workspace, repo, path, IN_MODIFY | IN_ATTRIB | IN_MOVE_SELF, "");
+    else if (file_exists(parent))
+        add_watch(workspace, repo, parent, IN_CREATE | IN_MOVED_TO, path_name(path));
+    else if (!streq(parent, path))
+        watch_file(workspace, repo, parent);
+}
+
+static void watch(Workspace *workspace, Repo *repo, const char *folder, const char *name, int depth) {
+    AUTO_FREE char *path = tree_join(folder, name);
+    if (!add_watch(workspace, repo, path, SCAN_EVENTS, ""))
+        return;
     AUTO_STRV Strv names = {0};
     if (depth)
         dir_list(path, &names, NULL);
@@ -173,7 +193,7 @@ static void read_rules(Workspace *workspace, Repo *repo, const char *excludes) {
             AUTO_FREE char *above = strf("%s/%.*s", repo->top, (int)(rest - repo->prefix), repo->prefix);
             AUTO_FREE char *file = tree_join(above, ".gitignore");
             add_rules(repo, streq(repo->top, "/") ? above + 1 : above, file, &rules);
-            watch(workspace, repo, file, "", 0);
+            watch_file(workspace, repo, file);
         }
         const char *folders[] = {repo->git_dir, repo->common};
         for (size_t i = 0; i < COUNT(folders); i++) {
@@ -184,18 +204,27 @@ static void read_rules(Workspace *workspace, Repo *repo, const char *excludes) {
             }
         }
     }
-    watch(workspace, repo, excludes, "", 0);
+    watch_file(workspace, repo, excludes);
+    AUTO_FREE char *global = tree_join(paths.home, ".gitconfig");
+    watch_file(workspace, repo, global);
     repo->hidden = xstrdup(buf_text(&hidden));
     repo->rules = strf("%s%s", buf_text(&rules), repo->hidden);
 }
 
 static int read_pins(Repo *repo, Error **error) {
     AUTO_BUF Buf text = {0};
-    const Git git = {.folder = repo->folder, .output = &text};
-    if (git_run(&git, ARGV("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"), error) < 0)
+    const Git git = {.folder = repo->top, .output = &text};
+    const char *inside = *repo->prefix ? repo->prefix : ".";
+    if (git_run(&git,
+                ARGV("--literal-pathspecs", "ls-files", "-z", "--cached", "--ignored", "--exclude-standard",
+                     "--", inside),
+                error) < 0)
         return -1;
-    for (size_t at = 0; at < text.length; at += strlen(text.data + at) + 1)
-        strv_take(&repo->pins, tree_join(repo->key.path, text.data + at));
+    for (size_t at = 0; at < text.length; at += strlen(text.data + at) + 1) {
+        const char *path = *repo->prefix ? path_below(text.data + at, repo->prefix) : text.data + at;
+        if (path)
+            strv_take(&repo->pins, tree_join(repo->key.path, path));
+    }
     return 0;
 }
 
@@ -296,8 +325,10 @@ void repos_take_event(Workspace *workspace, int watched, const char *name) {
     if (str_ends(name, ".lock") || streq(name, "FETCH_HEAD") || streq(name, "COMMIT_EDITMSG") ||
         streq(name, "agentbox"))
         return;
-    LIST_FOREACH (node, &workspace->watches)
-        CONTAINER(node, RepoWatch, node)->repo->stale |= CONTAINER(node, RepoWatch, node)->watch == watched;
+    LIST_FOREACH (node, &workspace->watches) {
+        const RepoWatch *item = CONTAINER(node, RepoWatch, node);
+        item->repo->stale |= item->watch == watched && (!*item->name || streq(item->name, name));
+    }
     for (Repo *repo = NULL; watched < 0 && (repo = map_next(&workspace->repos, repo));)
         repo->stale = true;
 }

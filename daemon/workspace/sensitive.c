@@ -2,74 +2,24 @@
  * committing, or starting an agent. */
 #include "daemon/workspace/workspace.h"
 
-#include <strings.h>
-
 /* A file or folder of such a name, at any depth. A HEAD can make a folder pass for a repository, with its
  * config. */
-static const char *const names[] = {
-    ".envrc",
-    ".direnv",
-    ".mise.toml",
-    "mise.toml",
-    ".mise",
-    ".autoenv",
-    "flake.nix",
-    "shell.nix",
-    "devenv.nix",
-    ".husky",
-    ".githooks",
-    ".pre-commit-config.yaml",
-    "lefthook.yml",
-    ".lefthook.yml",
-    ".gitattributes",
-    ".gitmodules",
-    ".lfsconfig",
-    "HEAD",
-    ".hg",
-    ".vscode",
-    ".idea",
-    ".zed",
-    ".helix",
-    ".devcontainer",
-    ".devcontainer.json",
-    ".exrc",
-    ".vimrc",
-    ".nvim.lua",
-    ".nvimrc",
-    ".dir-locals.el",
-    ".gdbinit",
-    ".lldbinit",
-    ".claude",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "AGENTS.md",
-    "GEMINI.md",
-    ".mcp.json",
-    ".codex",
-    ".cursor",
-    ".cursorrules",
-    ".gemini",
-    ".opencode",
-    "opencode.json",
-    ".crush.json",
-    "crush.json",
-    ".augment",
-    ".agents",
-    ".windsurf",
-    "copilot-instructions.md",
-    ".npmrc",
-    ".yarnrc",
-    ".yarnrc.yml",
-    ".pnpmfile.cjs",
-    ".cargo",
-};
+static const char names[] =
+    "/.envrc/.direnv/.mise.toml/mise.toml/.mise/.autoenv/flake.nix/shell.nix/devenv.nix"
+    "/.husky/.githooks/.pre-commit-config.yaml/lefthook.yml/.lefthook.yml/.gitattributes/.gitmodules"
+    "/.lfsconfig/HEAD/.hg"
+    "/.vscode/.idea/.zed/.helix/.devcontainer/.devcontainer.json/.exrc/.vimrc/.nvim.lua/.nvimrc"
+    "/.dir-locals.el/.gdbinit/.lldbinit"
+    "/.claude/CLAUDE.md/CLAUDE.local.md/AGENTS.md/GEMINI.md/.mcp.json/.codex/.cursor/.cursorrules/.gemini"
+    "/.opencode/opencode.json/.crush.json/crush.json/.augment/.agents/.windsurf/copilot-instructions.md"
+    "/.npmrc/.yarnrc/.yarnrc.yml/.pnpmfile.cjs/.cargo/";
 
 bool path_is_sensitive(const char *path) {
     for (const char *at = path; *at; at += *at == '/') {
         size_t length = strcspn(at, "/");
-        for (size_t i = 0; i < COUNT(names); i++)
-            if (strlen(names[i]) == length && strncasecmp(at, names[i], length) == 0)
-                return true;
+        AUTO_FREE char *part = strf("/%.*s/", (int)length, at);
+        if (strcasestr(names, part))
+            return true;
         at += length;
     }
     return str_ends(path, ".code-workspace");

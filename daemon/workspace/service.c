@@ -172,8 +172,8 @@ static bool box_is_quiet(const Session *session) {
 
 static void after_exec(Box *box, Exec *exec) {
     Session *session = session_of(box);
-    if ((!session->lock.held && box_is_quiet(session)) || exec->exit_code < 0 || !is_copied(box) ||
-        box_throwaway(box) || session_lock(session, NULL) < 0)
+    if ((!session->lock.held && box_is_quiet(session)) || exec->exit_code < 0 || task_cancelled() ||
+        !is_copied(box) || box_throwaway(box) || session_lock(session, NULL) < 0)
         return;
     AUTO_UNLOCK Session *locked = session;
     AUTO_REQUEST Request request = {0};
@@ -220,8 +220,10 @@ static void on_detach(Box *box) {
     task_unshield();
 }
 
+/* A job that is stuck must not keep the box from stopping. */
 static void before_stop(Box *box) {
-    session_settle(session_of(box));
+    if (!session_of(box)->lock.held)
+        session_settle(session_of(box));
 }
 
 static int freeze(Box *box, Error **error) {

@@ -5,14 +5,17 @@
 #include "proto/file.h"
 
 #include <malloc.h>
+#include <sys/socket.h>
 
-enum { SILENCE_MS = 120000, SETTLE_AFTER_MS = 5000 };
+enum { SILENCE_MS = 120000, SETTLE_AFTER_MS = 5000, GRACE_MS = 2000 };
 
 typedef struct Run {
     Workspace *workspace;
     Job job;
     Request *request;
     bool greets;
+    int status;
+    Error **error;
 } Run;
 
 int session_lock(Session *session, Error **error) {
@@ -150,6 +153,26 @@ static int run_work(void *argument, Error **error) {
     return store_commit(&run->workspace->store, error) < 0 ? -1 : status;
 }
 
+static void run_task(void *argument) {
+    Run *run = argument;
+    run->status = task_offload(run_work, run, run->error);
+}
+
+/* A worker cannot be cancelled, but it ends once it is cut off from the box. Most need only a moment more. */
+static int run_on_worker(Run *run, Error **error) {
+    TaskGroup worker = {0};
+    run->error = error;
+    task_spawn(&worker, run_task, run);
+    while (task_group_busy(&worker) && waitq_wait(&worker.emptied, -1) == 0)
+        ;
+    task_shield();
+    if (task_group_busy(&worker) && waitq_wait(&worker.emptied, GRACE_MS) < 0)
+        shutdown(run->workspace->wire.in, SHUT_RDWR);
+    task_unshield();
+    task_group_join(&worker);
+    return run->status;
+}
+
 static bool is_unsettled(const Workspace *workspace) {
     return workspace && !workspace->setup.throwaway &&
            workspace->store.last_change > json_int(workspace->store.notes, "flushed", 0);
@@ -215,7 +238,7 @@ static int attempt(Session *session, const Progress *progress, Job job, Request 
     int status = run.greets ? session_open(session, error) : 0;
     Workspace *workspace = run.workspace = session->workspace;
     if (status == 0)
-        status = task_offload(run_work, &run, error);
+        status = run_on_worker(&run, error);
     for (size_t i = 0; i < workspace->notices.count; i++)
         progress_notice(progress, "%s", workspace->notices.items[i]);
     strv_clear(&workspace->notices);
@@ -237,7 +260,7 @@ int session_run(Session *session, const Progress *progress, Job job, Request *re
     if (attempt(session, progress, job, request, &cause) == 0)
         return 0;
     /* A command in the box may have killed our process there, or removed the copy. */
-    if (!streq(cause->kind, "disconnected") || !link_session(session->box->link))
+    if (!streq(cause->kind, "disconnected") || !link_session(session->box->link) || task_cancelled())
         return error_move(error, &cause);
     if (request)
         request_forget_problems(request);

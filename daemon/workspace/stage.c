@@ -6,6 +6,9 @@
 
 #include <pthread.h>
 
+/* A box that lives for one command gets only the last commit of more than this. */
+#define MAX_THROWAWAY_HISTORY (64 * MIB)
+
 static int put(const Stage *stage, const char *name, const char *text, Error **error) {
     AUTO_FREE char *path = tree_join(stage->folder, name);
     AUTO_FREE char *parent = path_parent(path);
@@ -107,6 +110,29 @@ static int cut_to_prefix(const Repo *repo, const char *head, Stage *stage, Error
     return 1;
 }
 
+static bool has_long_history(const Repo *repo) {
+    AUTO_FREE char *folder = tree_join(repo->common, "objects/pack");
+    AUTO_STRV Strv names = {0};
+    uint64_t size = 0;
+    dir_list(folder, &names, NULL);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = tree_join(folder, names.items[i]);
+        struct stat status;
+        size += stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+    }
+    return size > MAX_THROWAWAY_HISTORY;
+}
+
+static int cut_to_head(const char *head, Stage *stage, Error **error) {
+    AUTO_FREE char *commit = xstrdup(head);
+    map_clear(&stage->refs);
+    refs_set(&stage->refs, stage->branch ? stage->branch : "HEAD", commit);
+    *stage->symbolic = '\0';
+    free(stage->shallow);
+    stage->shallow = strf("%s\n", commit);
+    return put(stage, "shallow", stage->shallow, error) < 0 ? -1 : 1;
+}
+
 int stage_prepare(const Setup *setup, const Repo *repo, Json *notes, Stage *stage, Error **error) {
     AUTO_BUF Buf config = {0};
     AUTO_FREE char *objects = tree_join(repo->common, "objects");
@@ -120,6 +146,8 @@ int stage_prepare(const Setup *setup, const Repo *repo, Json *notes, Stage *stag
     if (*repo->prefix)
         return cut_to_prefix(repo, head, stage, error);
     stage->tree = head ? strf("%s^{tree}", head) : NULL;
+    if (setup->throwaway && head && has_long_history(repo))
+        return cut_to_head(head, stage, error);
     /* Only a box that follows the host needs the index as a tree. */
     if (!setup->throwaway)
         stage->index = git_line(&(Git){.folder = stage->folder, .sealed = true},

@@ -57,7 +57,7 @@ static void on_repository(void *context, const char *folder, Buf *rules) {
     buf_printf(rules, "%s", repo_visit(context, folder)->rules);
 }
 
-static void on_foreign(void *context, int watch, const char *name) {
+static void on_event(void *context, int watch, const char *name) {
     repos_take_event(context, watch, name);
 }
 
@@ -79,7 +79,7 @@ int workspace_open(Workspace *workspace, Error **error) {
                                  .events = workspace->events,
                                  .changed = on_changed,
                                  .repository = on_repository,
-                                 .foreign = on_foreign,
+                                 .event = on_event,
                                  .context = workspace};
     workspace->scanner = scanner_new(&workspace->tree, &options);
     workspace->root_rules = xstrdup(repo_visit(workspace, "")->rules);

@@ -1,4 +1,4 @@
-{ lib, stdenv, pkgsStatic, meson, ninja, pkg-config, makeBinaryWrapper, cmocka
+{ lib, stdenv, glibc, meson, ninja, pkg-config, makeBinaryWrapper, cmocka
 , http-parser, json_c, libarchive, libseccomp, libssh, libuv, libvirt, libxml2, openssl, systemdLibs
 , bash, bubblewrap, coreutils, git, nix, qemu_kvm, virtiofsd
 }:
@@ -6,19 +6,23 @@ let
   root = ../..;
   version = builtins.head (builtins.match ".*\n  version: '([^']+)'.*" (builtins.readFile (root + "/meson.build")));
 
-  # Guests have no /nix/store of ours, so the helper is linked statically, by another toolchain.
-  guest = pkgsStatic.callPackage ({ stdenv, json_c }: stdenv.mkDerivation {
+  # Guests have no /nix/store of ours, so the helper is linked statically. It is built apart, because the static
+  # C library would find its way into the other programs too.
+  guest = stdenv.mkDerivation {
     pname = "agentbox-guest";
     inherit version;
     src = lib.fileset.toSource { inherit root; fileset = lib.fileset.unions [ ../../guest ../../proto ]; };
-    buildInputs = [ json_c ];
+    buildInputs = [
+      glibc.static
+      (json_c.overrideAttrs (old: { cmakeFlags = old.cmakeFlags or [ ] ++ [ "-DBUILD_STATIC_LIBS=ON" ]; }))
+    ];
     buildPhase = ''
       echo '#define VERSION "${version}"' >config.h
       $CC -std=gnu11 -D_GNU_SOURCE -O2 -I. -ffunction-sections -Wl,--gc-sections -static \
         $(find guest proto -name '*.c' | sort) -ljson-c -o agentbox-guest
     '';
     installPhase = "install -D agentbox-guest $out/bin/agentbox-guest";
-  }) { };
+  };
 
   tools = [ bash bubblewrap coreutils git libvirt nix qemu_kvm virtiofsd ];
 in

@@ -7,6 +7,6 @@ mkShell {
     shellcheck
     (python3.withPackages (python: [ python.flake8 python.mypy python.pytest python.pytest-xdist ]))
   ];
-  # The static helper needs another toolchain: meson setup build -Dguest=$AGENTBOX_GUEST
+  # The static helper is built apart: meson setup build -Dguest=$AGENTBOX_GUEST
   AGENTBOX_GUEST = "${agentbox.guest}/bin/agentbox-guest";
 }

@@ -12,7 +12,7 @@ select(undef, undef, undef, 0.05) until sysopen($port, (glob "/dev/vport*")[0], 
 $magic = "\x89agentbox-link\r\n";
 sub put { my $bytes = shift; substr($bytes, 0, syswrite($port, $bytes) || 0) = "" while length $bytes }
 sub frame { my ($id, $type, $body) = @_; pack("VVVVa*V", $tag, $id, length $body, $type, $body, $tag) }
-$dial = '{"op":"dial","host":"\u001b[2J.test","port":1}';
+$dial = '{"op":"tcp","host":"\u001b[2J.test","port":1}';
 @abuses = (
     sub { put frame(2 * $_, 1, $dial) . frame(2 * $_, 6, "x" x 60000) for 1 .. 700 },
     sub { put frame(0, 4, "[" x 65536) for 1 .. 40 },

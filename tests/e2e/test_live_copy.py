@@ -62,7 +62,8 @@ def test_every_kind_of_edit_arrives(project, backend):
 def test_ignored_files_stay_on_their_side(project):
     """With case F5's .env."""
     config = """project.source.copy = {
-      includeIgnored = [ ".env.test" "build/keep.json" "data/" ]; excludePatterns = [ "*.iso" "/private" ]; };"""
+      includeIgnored = [ ".env.test" "build/keep.json" "data/" ];
+      excludePatterns = [ "*.iso" "/private" ]; };"""
     files = {
         ".gitignore": "\ufeff.env*\r\nbuild/\r\ndata\nnode_modules\n*.log\n",
         "sub/.gitignore": "!wanted.log\n",
@@ -97,6 +98,15 @@ def test_ignored_files_stay_on_their_side(project):
     box.git("rm", "-q", "--cached", "sub/private", "sub/wanted.log")
     box.write(".gitignore", ".env*\nbuild/\ndata\nnode_modules\n")
     assert box.sh("ls a.log node_modules/y; ls sub") == "a.log\nnode_modules/y\nwanted.log\n"
+
+
+def test_rules_that_appear_outside_the_project_count_at_once(own_host):
+    box = own_host.project("bwrap", git=True).up()
+    (own_host.home / ".config/git").mkdir(parents=True)
+    (own_host.home / ".config/git/ignore").write_text("secret\n")
+    box.write("secret", "")
+    box.git("config", "--global", "user.name", "Renamed")
+    assert box.sh("ls; git config user.name") == "Renamed\n"
 
 
 def test_a_folder_without_git(project):

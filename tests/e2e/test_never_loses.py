@@ -1,7 +1,8 @@
 """Random edits on both sides, with merges, conflicts, pulls and restarts in between.
 
-Every line that is written is unique. It may vanish only when a side deletes or overwrites it, or when the user
-forces the other side's version; until then it must be on the host or in the box. AGENTBOX_SEEDS=N tries more."""
+Every line that is written is unique. It may vanish only when a side deletes or overwrites it, or when
+the user forces the other side's version; until then it must be on the host or in the box.
+AGENTBOX_SEEDS=N tries more seeds."""
 import os
 import random
 

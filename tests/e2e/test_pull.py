@@ -6,7 +6,8 @@ import pytest
 from trees import in_box, numbered, on_host
 
 EDITS = r"""sed -i s/^3$/three/ text; mv moved 'ö new name'; rm gone; chmod +x script; ln -s text link
-head -c 100000 /dev/urandom > binary; rm -r folder; echo file > folder; : > empty; printf 'caf\351\r\n' > latin
+head -c 100000 /dev/urandom > binary; rm -r folder; echo file > folder
+: > empty; printf 'caf\351\r\n' > latin
 mkdir -p a/b; echo x > "a/b/$(printf 'odd\n\t"\\\351')" """
 FILES = {
     "text": numbered(9),
@@ -85,7 +86,8 @@ def test_symlinks_lead_nothing_out(project):
     ssh = box.path.parent / "ssh"
     (box.path / "out").symlink_to(ssh)
     box.sh(
-        f"rm -r folder out; ln -s {ssh} folder; mkdir -p out /tmp/t/out; echo evil | tee out/config /tmp/t/out/config"
+        f"rm -r folder out; ln -s {ssh} folder; mkdir -p out /tmp/t/out;"
+        "echo evil | tee out/config /tmp/t/out/config"
     )
     box.run("pull", "out/config", check=1)
     box.run("cp", "box:/tmp/t/out/config", "copy")

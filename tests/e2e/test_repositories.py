@@ -10,6 +10,7 @@ UPSTREAM = """git init -q $FORMAT up; cd up; mkdir in out; echo 1 | tee file in/
 git add -A; git commit -qm one; git tag -am v1 v1; echo 2 > file; git commit -qam two
 git config uploadpack.allowFilter true; git branch side v1; cd ..
 """
+ADD_SUBMODULE = "git -c protocol.file.allow=always submodule -q add"
 LAYOUTS = {
     "plain": "git clone -q up p",
     "linked worktree": "git -C up worktree add -q ../p",
@@ -26,10 +27,11 @@ LAYOUTS = {
     "sha256": "git clone -q up p",
     "unborn": "git init -q p; echo 1 > p/file; git -C p add file",
     "staged": "git clone -q up p; cd p; echo staged > in/file; git add -u; echo later > in/file",
-    "submodule": "git clone -q up p; cd p; git -c protocol.file.allow=always submodule -q add ../up sub; git commit -qm s",
-    "inside a submodule": "git init -q top; git -C top -c protocol.file.allow=always submodule -q add $PWD/up p",
+    "submodule": f"git clone -q up p; cd p; {ADD_SUBMODULE} ../up sub; git commit -qm s",
+    "inside a submodule": f"git init -q top; cd top; {ADD_SUBMODULE} $PWD/../up p",
 }
-STATE = "git status -s | grep -v agentbox; git rev-parse -q --verify HEAD; git symbolic-ref -q HEAD; git ls-files -s; git submodule status"
+STATE = """git status -s | grep -v agentbox; git rev-parse -q --verify HEAD; git symbolic-ref -q HEAD
+git ls-files -s; git submodule status"""
 
 
 def shell(box, text, **options):
@@ -142,12 +144,14 @@ def test_the_hosts_secrets_and_hooks_stay_behind(checkout):
         LAYOUTS["plain"]
         + """; cd p; echo .env > .gitignore; git add -A; git commit -qm ignore
         echo TOKEN1 > .env; git stash -qa; echo TOKEN2 > .env; echo TOKEN3 > .git/hooks/pre-commit
-        git remote set-url origin https://me:TOKEN4@example.test/r.git; git remote add b 'https://example.test/r?k=TOKEN5'
+        git remote set-url origin https://me:TOKEN4@example.test/r.git
+        git remote add b 'https://example.test/r?k=TOKEN5'
         git config http.extraHeader TOKEN6; git config url.https://TOKEN7@example.test.insteadOf x"""
     ).up()
     box.git("remote", "add", "later", "https://TOKEN8@example.test/later")
     seen = box.sh(
-        "git remote get-url origin; git remote get-url later; git cat-file --batch-all-objects --batch; find . -type f -exec cat {} +"
+        "git remote get-url origin; git remote get-url later;"
+        "git cat-file --batch-all-objects --batch; find . -type f -exec cat {} +"
     )
     assert seen.startswith("https://example.test/r.git\nhttps://example.test/later\n") and "TOKEN" not in seen
 

@@ -18,14 +18,13 @@ def nix(tmp_path_factory):
 def test_package_shell_and_checks(nix):
     outputs = nix.value(f"""let flake = {FLAKE}; package = flake.packages.{SYSTEM}.default; in {{
       inherit (package) version;
-      static = package.guest.stdenv.hostPlatform.isStatic;
       library = builtins.attrNames flake.lib == builtins.attrNames agentbox.lib && flake ? nixosModules;
       derivations = map (output: output.drvPath) ([ package flake.devShells.{SYSTEM}.default ]
         ++ builtins.attrValues flake.checks.{SYSTEM});
     }}""", with_nixpkgs=True)
     printed = subprocess.check_output([BUILD / "agentbox", "--version"], text=True)
     assert printed.split()[1] == outputs["version"]
-    assert outputs["static"] and outputs["library"] and len(set(outputs["derivations"])) == 4
+    assert outputs["library"] and len(set(outputs["derivations"])) == 4
 
 
 def test_home_manager_module(nix):
