@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +9,12 @@ pytest.register_assert_rewrite("harness")
 from harness import Host  # noqa: E402
 
 BACKENDS = ["vm", "bwrap"]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow") and not os.environ.get("AGENTBOX_TEST_SLOW"):
+            item.add_marker(pytest.mark.skip(reason="takes minutes; AGENTBOX_TEST_SLOW=1 runs it"))
 
 
 @pytest.fixture(scope="session")

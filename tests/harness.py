@@ -59,6 +59,14 @@ def end_process(pid, number=signal.SIGKILL):
     assert ended, f"process {pid} did not end"
 
 
+def process_name(pid):
+    """Empty once it has ended."""
+    try:
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+    except OSError:
+        return ""
+
+
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(error["message"])
@@ -97,7 +105,7 @@ class Host:
                 "PATH": f"{self.bin}:{os.environ['PATH']}",
                 "NIX_CONFIG": "substituters =",
                 "ASAN_OPTIONS": f"log_path={self.root}/sanitizer",
-                "TSAN_OPTIONS": f"log_path={self.root}/sanitizer:suppressions={REPOSITORY}/tests/threads.supp",
+                "TSAN_OPTIONS": f"log_path={self.root}/sanitizer",
                 "UBSAN_OPTIONS": f"log_path={self.root}/sanitizer:print_stacktrace=1:halt_on_error=1",
             }
             | (env or {})
@@ -159,6 +167,11 @@ class Host:
     def daemon_pid(self):
         return self.json("daemon", "status")["pid"]
 
+    def resident(self):
+        """The daemon's resident memory, in bytes."""
+        pages = Path(f"/proc/{self.daemon_pid()}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
     def kill_daemon(self):
         end_process(self.daemon_pid())
 
@@ -191,6 +204,9 @@ class Host:
                 pass
         return found
 
+    def processes_named(self, *prefixes):
+        return [pid for pid in self.processes() if process_name(pid).startswith(prefixes)]
+
     def close(self):
         """Removes every box and process, and fails on a sanitizer's report or a process left behind."""
         try:
@@ -202,9 +218,7 @@ class Host:
         finally:
             left = []
             for pid in self.processes():
-                name = subprocess.run(
-                    ["ps", "-o", "comm=", str(pid)], capture_output=True, text=True
-                ).stdout.strip()
+                name = process_name(pid)
                 # A session's libvirt daemons linger for two minutes by design.
                 left += [name] if name and name not in ("libvirtd", "virtqemud", "virtlogd") else []
                 end_process(pid)
