@@ -100,6 +100,9 @@ static void add_profile(Layout *layout, Json *manifest) {
 
 void layout_add_etc(Layout *layout, Json *manifest) {
     strv_add(&layout->options, "--perms", "0755", "--dir", "/etc");
+    /* The host's files seem to be nobody's, and ssh will not start if its config includes such a file. */
+    strv_add(&layout->options, "--symlink", SANDBOX_HOST "/etc/ssh/ssh_known_hosts",
+             "/etc/ssh/ssh_known_hosts");
     add_accounts(layout, json_str(manifest, "settings.user.name"));
     add_hostname(layout, json_str(manifest, "settings.vm.hostname"));
     set_path(layout, json_str(manifest, "sandbox.profile"));

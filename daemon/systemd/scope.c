@@ -5,8 +5,12 @@
 #include "proto/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
 
 #define PREFIX "agentbox-"
+#define INNER "box"
 
 enum { TIMEOUT_MS = 15000 };
 
@@ -29,6 +33,35 @@ static int on_job_removed(sd_bus_message *message, void *context, UNUSED sd_bus_
     if (sd_bus_message_read(message, "uoss", NULL, NULL, &unit, &outcome) > 0 &&
         streq(unit, adoption->unit) && !adoption->outcome)
         adoption->outcome = xstrdup(outcome);
+    return 0;
+}
+
+/* The folder of the scope of ours that a process is in, or NULL. */
+static char *scope_folder(pid_t pid) {
+    AUTO_FREE char *path = strf("/proc/%d/cgroup", pid);
+    AUTO_BUF Buf groups = {0};
+    file_read(path, 64 * KIB, &groups, NULL);
+    for (char *rest = groups.data, *line; (line = strsep(&rest, "\n"));) {
+        if (str_ends(line, "/" INNER))
+            *strrchr(line, '/') = '\0';
+        const char *group = str_after(line, "0::");
+        if (group && str_after(path_name(group), PREFIX) && str_ends(group, ".scope"))
+            return strf("/sys/fs/cgroup%s", group);
+    }
+    return NULL;
+}
+
+/* The scope's files are the user's, so a process that mounts its own control group could raise its limits.
+ * From a group further down, the scope is out of its sight. */
+static int move_below_limits(pid_t pid, Error **error) {
+    AUTO_FREE char *scope = scope_folder(pid);
+    if (!scope || !file_exists("/sys/fs/cgroup/cgroup.controllers"))
+        return 0;
+    AUTO_FREE char *inner = strf("%s/" INNER, scope);
+    AUTO_FREE char *members = strf("%s/cgroup.procs", inner);
+    AUTO_CLOSE int fd = mkdir(inner, 0755) < 0 ? -1 : open(members, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || dprintf(fd, "%d", pid) < 0)
+        return error_errno(error, "cannot move the box into %s", inner);
     return 0;
 }
 
@@ -56,7 +89,7 @@ static int adopt_work(void *argument, Error **error) {
         if ((status = sd_bus_process(bus, NULL)) == 0)
             status = sd_bus_wait(bus, (uint64_t)time_left(deadline) * 1000);
     if (streq(adoption->outcome, "done"))
-        return 0;
+        return limits->memory_bytes || limits->tasks ? move_below_limits(adoption->pid, error) : 0;
     const char *cause = failure.message ? failure.message : adoption->outcome;
     return error_set(error, "systemd did not start %s: %s", adoption->unit,
                      cause ? cause : strerror(status < 0 ? -status : ETIMEDOUT));
@@ -74,21 +107,15 @@ int scope_adopt(pid_t pid, const char *name, const char *description, const Scop
 }
 
 /* "max", which is no limit, reads as 0. */
-static uint64_t read_limit(const char *group, const char *name) {
-    AUTO_FREE char *path = strf("/sys/fs/cgroup%s/%s", group, name);
+static uint64_t read_limit(const char *scope, const char *name) {
+    AUTO_FREE char *path = strf("%s/%s", scope, name);
     AUTO_BUF Buf text = {0};
     file_read(path, 4 * KIB, &text, NULL);
     return strtoull(buf_text(&text), NULL, 10);
 }
 
 ScopeLimits scope_limits(pid_t pid) {
-    AUTO_FREE char *path = strf("/proc/%d/cgroup", pid);
-    AUTO_BUF Buf groups = {0};
-    file_read(path, 64 * KIB, &groups, NULL);
-    for (char *rest = groups.data, *line; (line = strsep(&rest, "\n"));) {
-        const char *group = str_after(line, "0::");
-        if (group && str_after(path_name(group), PREFIX) && str_ends(group, ".scope"))
-            return (ScopeLimits){read_limit(group, "memory.max"), read_limit(group, "pids.max")};
-    }
-    return (ScopeLimits){0};
+    AUTO_FREE char *scope = scope_folder(pid);
+    return scope ? (ScopeLimits){read_limit(scope, "memory.max"), read_limit(scope, "pids.max")}
+                 : (ScopeLimits){0};
 }

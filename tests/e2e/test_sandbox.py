@@ -48,8 +48,10 @@ def test_every_namespace_is_the_boxs_own(sandbox):
     links = [f"/proc/self/ns/{name}" for name in ("user", "mnt", "pid", "ipc", "uts", "net")]
     inside = sandbox.exec("readlink", *links).stdout.split()
     assert len(inside) == len(links) and not set(inside) & set(map(os.readlink, links))
-    assert sandbox.sh("id -un; id -u; uname -n; echo $HOME $PWD") == \
-        "dev\n1000\ndev-vm\n/home/dev /home/dev/project\n"
+    assert (
+        sandbox.sh("id -un; id -u; uname -n; echo $HOME $PWD")
+        == "dev\n1000\ndev-vm\n/home/dev /home/dev/project\n"
+    )
 
 
 def test_the_hosts_environment_stays_out(sandbox):
@@ -61,8 +63,19 @@ def test_the_home_other_projects_and_sockets_are_invisible(owner, sandbox):
     key = put(owner, owner.home / ".ssh/id_ed25519", SECRET)
     other = owner.project("bwrap", allow=False).path
     run_folder = owner.json("daemon", "status")["run"]
-    for path in (key, owner.state, owner.socket, run_folder, other, sandbox.path, ".env", "/run/user",
-                 "/run/dbus", "/var/run", "/nix/var"):
+    for path in (
+        key,
+        owner.state,
+        owner.socket,
+        run_folder,
+        other,
+        sandbox.path,
+        ".env",
+        "/run/user",
+        "/run/dbus",
+        "/var/run",
+        "/nix/var",
+    ):
         sandbox.exec("test", "-e", path, check=1)
     assert sandbox.sh("cat README") == "hello\n"
 
@@ -72,9 +85,34 @@ def test_a_project_or_a_home_in_a_system_folder_is_covered():
     with plain_host() as host:
         for path in ("opt/app/code", "opt/home/.ssh/key", "opt/tool/data"):
             put(host, host.home / path, "text")
-        result = host.command("bwrap", "--dev-bind", "/", "/", "--bind", host.home / "opt", "/opt", host.program,
-                              "-C", "/opt/app", "run", "-c", "find /opt . -type f", env={"HOME": "/opt/home"})
+        result = host.command(
+            "bwrap",
+            "--dev-bind",
+            "/",
+            "/",
+            "--bind",
+            host.home / "opt",
+            "/opt",
+            host.program,
+            "-C",
+            "/opt/app",
+            "run",
+            "-c",
+            "find /opt . -type f",
+            env={"HOME": "/opt/home"},
+        )
         assert result.stdout == "/opt/tool/data\n./code\n"
+
+
+@as_root
+def test_ssh_starts_although_the_hosts_config_includes_a_file():
+    """As systemd's drop-in does. The daemon runs in a mount namespace that has one."""
+    with Host() as host:
+        put(host, host.home / "ssh/ssh_config", "Include /etc/ssh/more\n")
+        put(host, host.home / "ssh/more", "Port 23\n")
+        put(host, host.home / "ssh/ssh_known_hosts", "known\n")
+        script = 'mount --bind ssh /etc/ssh && exec "$0" run -c "ssh -G host >&2 && cat /etc/ssh/*"'
+        assert host.command("unshare", "-m", "sh", "-c", script, host.program).stdout == "known\n"
 
 
 def test_the_hosts_abstract_sockets_and_loopback_are_out_of_reach(owner, sandbox):
@@ -89,8 +127,12 @@ def test_the_hosts_abstract_sockets_and_loopback_are_out_of_reach(owner, sandbox
 def test_only_the_boxs_own_folders_are_writable(sandbox):
     mounts = [line.split() for line in sandbox.sh("cat /proc/self/mountinfo").splitlines()]
     writable = {fields[4] for fields in mounts if "rw" in fields[5].split(",")}
-    assert {path for path in writable if not path.startswith(("/dev", "/proc"))} == \
-        {"/home/dev", "/tmp", "/var/tmp", "/run/agentbox"}
+    assert {path for path in writable if not path.startswith(("/dev", "/proc"))} == {
+        "/home/dev",
+        "/tmp",
+        "/var/tmp",
+        "/run/agentbox",
+    }
     for path in ("/new", "/usr/new", "/etc/new", "/etc/passwd"):
         assert errno_of(sandbox, f"open({path!r}, 'a')") == errno.EROFS
 
@@ -178,8 +220,10 @@ def test_what_the_box_leaves_on_a_mount_point_cannot_redirect_it(owner):
     put(owner, bait / "only", "")
     box = owner.project("bwrap").up()
     box.sh(f"ln -s /oldroot{bait} ~/a; echo mine > ~/b")
-    box.configure("mounts = [ %s ];" % " ".join(
-        f'{{ hostPath = "{data}"; dest = "/home/dev/{name}/data"; }}' for name in "ab"))
+    box.configure(
+        "mounts = [ %s ];"
+        % " ".join(f'{{ hostPath = "{data}"; dest = "/home/dev/{name}/data"; }}' for name in "ab")
+    )
     assert box.up().sh("cat ~/a/data/file ~/b/data/file ~/b.displaced-*") == "shared\nshared\nmine\n"
     assert os.listdir(bait) == ["only"]
 
@@ -197,14 +241,18 @@ def test_snapshots_and_forks_hold_files_only(owner):
 
 
 def test_named_devices_are_passed_in(owner, sandbox):
-    devices = [path for path in map(Path, ("/dev/net/tun", "/dev/fuse", "/dev/kmsg")) if path.is_char_device()]
+    devices = [
+        path for path in map(Path, ("/dev/net/tun", "/dev/fuse", "/dev/kmsg")) if path.is_char_device()
+    ]
     if not devices:
         pytest.skip("this host has none of the devices to try")
     device, numbers = devices[0], devices[0].stat().st_rdev
     sandbox.exec("test", "-e", device, check=1)
     box = owner.project("bwrap", f'sandbox.devices = [ "{str(device)[:-1]}*" ];').up()
-    assert box.exec("stat", "-c", "%F %t:%T", device).stdout == \
-        f"character special file {os.major(numbers):x}:{os.minor(numbers):x}\n"
+    assert (
+        box.exec("stat", "-c", "%F %t:%T", device).stdout
+        == f"character special file {os.major(numbers):x}:{os.minor(numbers):x}\n"
+    )
     if not owner.user or device.stat().st_mode & stat.S_IWOTH:
         box.exec("test", "-w", device)
     box.exec("test", "-d", "/sys/class")
@@ -217,7 +265,9 @@ def test_b2_a_host_without_user_namespaces_gets_the_cause_and_the_fix():
     """The daemon runs where the kernel allows no further user namespace."""
     with plain_host() as host:
         box = host.project("bwrap", allow=False)
-        forbid = 'echo 1 > /proc/sys/user/max_user_namespaces; exec unshare --map-user=$0 --map-group=$1 "$2" list'
+        forbid = (
+            'echo 1 > /proc/sys/user/max_user_namespaces; exec unshare --map-user=$0 --map-group=$1 "$2" list'
+        )
         status = host.root.stat()
         host.command("unshare", "-Ur", "sh", "-c", forbid, status.st_uid, status.st_gid, host.program)
         failure = box.run("run", "--write", "--", "touch", "ran", check=125).stderr

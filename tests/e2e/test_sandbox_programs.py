@@ -15,8 +15,10 @@ SYSTEM = f"{os.uname().machine}-linux"
 
 def package(name):
     # Nix kills a builder that closes its output before it exits, as chmod would if it came last.
-    script = (f"mkdir -p $out/bin; cd $out/bin; printf '#!/bin/sh\\necho {name} runs\\n' > {name}; "
-              "chmod +x *; exit")
+    script = (
+        f"mkdir -p $out/bin; cd $out/bin; printf '#!/bin/sh\\necho {name} runs\\n' > {name}; "
+        "chmod +x *; exit"
+    )
     return "(%s)" % (DERIVATION % (name, SYSTEM, script, ""))
 
 
@@ -35,13 +37,17 @@ def run_with(host, folders, text):
 
 def test_a_global_npm_package_under_the_home_starts(owner):
     prefix = owner.home / ".npm-global"
-    put(owner, prefix / "lib/node_modules/@acme/agent/cli.js", '#!/usr/bin/env runtime\n', 0o755)
+    put(owner, prefix / "lib/node_modules/@acme/agent/cli.js", "#!/usr/bin/env runtime\n", 0o755)
     put(owner, prefix / "lib/node_modules/@acme/agent/version", "1.2.3\n")
     put(owner, prefix / "etc/npmrc", "token")
     (prefix / "bin").mkdir()
     (prefix / "bin/agent").symlink_to("../lib/node_modules/@acme/agent/cli.js")
-    runtime = put(owner, owner.home / ".nvm/v1/bin/runtime", '#!/bin/sh\ncat "$(dirname "$(realpath "$1")")/version"',
-                  0o755)
+    runtime = put(
+        owner,
+        owner.home / ".nvm/v1/bin/runtime",
+        '#!/bin/sh\ncat "$(dirname "$(realpath "$1")")/version"',
+        0o755,
+    )
     text = f"agent && test ! -e {prefix}/etc && ! touch {prefix}/bin/new"
     assert run_with(owner, [prefix / "bin", runtime.parent], text) == "1.2.3\n"
 
@@ -52,8 +58,16 @@ def test_nothing_beside_a_program_is_shown(owner):
     put(owner, home / ".local/share/linked/versions/2", "#!/bin/sh\necho linked", 0o755)
     put(owner, home / "src/other/bin/own", "#!/bin/sh\necho own", 0o755)
     put(owner, home / "at-home", "#!/bin/sh", 0o755)
-    hidden = [put(owner, home / path, "secret") for path in (
-        "bin/notes.txt", ".local/share/linked/login", ".local/share/keys", "src/other/lib/code", "src/other/.env")]
+    hidden = [
+        put(owner, home / path, "secret")
+        for path in (
+            "bin/notes.txt",
+            ".local/share/linked/login",
+            ".local/share/keys",
+            "src/other/lib/code",
+            "src/other/.env",
+        )
+    ]
     (home / ".local/bin").mkdir()
     (home / ".local/bin/linked").symlink_to(home / ".local/share/linked/versions/2")
     (home / ".local/bin/keys").symlink_to(home / ".local/share/keys")
@@ -115,11 +129,29 @@ def test_b3_a_program_behind_profile_links_starts():
         (store / "bbb-profile/bin").mkdir(parents=True)
         (store / "bbb-profile/bin/hello").symlink_to("/nix/store/aaa-hello/bin/hello")
         profile = profile_chain(host, "/nix/store/bbb-profile")
-        mounts = [word for name in os.listdir("/") if name not in ("nix", "lost+found") for word in (
-            ["--symlink", os.readlink(f"/{name}")] if os.path.islink(f"/{name}") else ["--dev-bind", f"/{name}"]
-        ) + [f"/{name}"]]
-        result = host.command("bwrap", *mounts, "--ro-bind", store, "/nix/store", host.program, "run", "-c",
-                              f"hello; {profile}/bin/hello", env={"PATH": f"{profile}/bin:{os.defpath}"})
+        mounts = [
+            word
+            for name in os.listdir("/")
+            if name not in ("nix", "lost+found")
+            for word in (
+                ["--symlink", os.readlink(f"/{name}")]
+                if os.path.islink(f"/{name}")
+                else ["--dev-bind", f"/{name}"]
+            )
+            + [f"/{name}"]
+        ]
+        result = host.command(
+            "bwrap",
+            *mounts,
+            "--ro-bind",
+            store,
+            "/nix/store",
+            host.program,
+            "run",
+            "-c",
+            f"hello; {profile}/bin/hello",
+            env={"PATH": f"{profile}/bin:{os.defpath}"},
+        )
         assert result.stdout == "hello from the store\n" * 2
 
 
