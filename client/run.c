@@ -1,7 +1,18 @@
 /* The command `run`. */
 #include "client/cli.h"
+#include "client/connection.h"
 
 #include <unistd.h>
+
+/* The box of a daemon that died holds the command's work, which only the next daemon can save. */
+static void replace_lost_daemon(Error **error) {
+    AUTO_DAEMON Daemon daemon = DAEMON_INIT;
+    if (!str_after((*error)->message, "the daemon went away") || daemon_connect(&daemon, true, NULL) < 0)
+        return;
+    error_clear(error);
+    error_set(error, "the daemon died. A new one now removes the box, and first saves any changes as a patch "
+                     "in $XDG_STATE_HOME/agentbox/patches (~/.local/state/agentbox/patches)");
+}
 
 static int run_run(Cli *cli, Error **error) {
     if (json_get(cli->options, "box"))
@@ -15,7 +26,10 @@ static int run_run(Cli *cli, Error **error) {
     /* `run -- claude` is typed at a terminal, and must find one in the box. */
     bool terminal = json_get(cli->options, "tty") ||
                     (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO));
-    return cli_exec("run", params, terminal ? STREAMS_TERMINAL : STREAMS_PLAIN, NULL, error);
+    int status = cli_exec("run", params, terminal ? STREAMS_TERMINAL : STREAMS_PLAIN, NULL, error);
+    if (status < 0)
+        replace_lost_daemon(error);
+    return status;
 }
 
 CLI_COMMAND(run_command) = {
@@ -26,7 +40,7 @@ CLI_COMMAND(run_command) = {
     .details =
         "Needs no config and no Nix. The box gets a copy of the project, without what git ignores, and no\n"
         "network but what --allow names. If the command changes the copy, the changes are saved as a\n"
-        "patch outside the project.",
+        "patch outside the project, and its commits as a git bundle.",
     .example = "agentbox run --allow npm -- npm test",
     .options = CLI_OPTIONS({"backend", 0, "bwrap|vm", "bubblewrap (the default), or a Debian VM", false},
                            {"allow", 0, "HOST", "let the box reach this host, or a preset", true},

@@ -261,8 +261,6 @@ int box_destroy(Box *box, Call *call, bool force, Error **error) {
 }
 
 static int take_over(Box *box, UNUSED void *argument, Error **error) {
-    if (box_throwaway(box))
-        return destroy(box, &(bool){true}, error);
     return box->state == BOX_SUSPENDED ? box_activate(box, error) : box_reconcile(box, NULL, error);
 }
 
@@ -272,6 +270,6 @@ void box_adopt(Box *box) {
         box->state = BOX_RUNNING;
     else if (box_has_memory(box))
         box->state = BOX_SUSPENDED;
-    if (box->state != BOX_STOPPED || box_throwaway(box))
+    if (box->state != BOX_STOPPED)
         box_operate_later(box, take_over);
 }

@@ -56,9 +56,7 @@ static char *run_path(const char *id, const char *ending) {
 /* 0 if the box is not running. */
 static pid_t helper_pid(const char *id) {
     AUTO_FREE char *path = run_path(id, LOCK);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct flock lock = {.l_type = F_WRLCK};
-    return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? LARGER(lock.l_pid, 0) : 0;
+    return file_lock_holder(path);
 }
 
 static int end_helper(const char *id, Error **error) {
@@ -163,13 +161,6 @@ static int plan_make(Box *box, Plan *plan, Error **error) {
     return binds_plan(box, &plan->binds, error) < 0 ? -1 : task_offload(plan_work, plan, error);
 }
 
-static bool writes_as_root(const Binds *binds) {
-    for (size_t i = 0; i < binds->count; i++)
-        if (binds->items[i].writable)
-            return geteuid() == 0;
-    return false;
-}
-
 static void limit(Box *box, pid_t pid) {
     uint64_t host = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t chosen = (uint64_t)json_int(box_setting(box, "vm.memorySize"), NULL, 0) * MIB;
@@ -198,8 +189,8 @@ static int launch_helper(Box *box, const Plan *plan, Error **error) {
                                  .command = ARGV(HELPER, "--sandbox"),
                                  .listener = listener,
                                  .lock = lock,
-                                 .filter = filter_program(writes_as_root(&plan->binds), error),
-                                 .outlives_daemon = !box_throwaway(box),
+                                 .filter = filter_program(binds_writable(&plan->binds), error),
+                                 .outlives_daemon = !json_flag(plan->manifest, "sandbox.endsWithDaemon"),
                                  .options = -1,
                                  .errors = -1};
     if (listener < 0 || !launch.filter || binds_confine(box, &plan->binds, &prefix, error) < 0 ||

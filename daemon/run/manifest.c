@@ -2,14 +2,15 @@
 
 #define HOME "/home/dev"
 
-Json *run_manifest(Json *params, bool project_in_memory) {
+Json *run_manifest(Json *params, bool project_in_memory, bool keeps_work) {
     bool vm = streq(json_str(params, "backend"), "vm");
     Json *manifest = JSON_OBJECT("backend", vm ? "vm" : "bwrap", "guest", vm ? "debian" : "host");
     json_set_int(manifest, "version", 1);
-    if (vm)
-        json_ensure_object(manifest, "debian");
-    else
-        json_set_bool(json_ensure_object(manifest, "sandbox"), "projectInMemory", project_in_memory);
+    Json *details = json_ensure_object(manifest, vm ? "debian" : "sandbox");
+    if (!vm) {
+        json_set_bool(details, "projectInMemory", project_in_memory);
+        json_set_bool(details, "endsWithDaemon", !keeps_work);
+    }
 
     Json *settings = json_ensure_object(manifest, "settings");
     json_set(settings, "vm", JSON_OBJECT("hostname", "agentbox", "accel", "auto"));

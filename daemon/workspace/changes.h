@@ -3,6 +3,9 @@
 
 #include "daemon/box/box.h"
 
-/* Sets *changed to the number of changed files, and unless that is 0 writes a patch that `git apply` takes.
- */
-int workspace_save_patch(Box *box, const char *path, size_t *changed, Error **error);
+/* Writes the box's work to files whose paths begin with stem, and sets in `saved` what there is of:
+ *
+ *   "patch", "changed"   a patch that `git apply` takes, and its number of files
+ *   "bundles"            {"path", "folder", "refs"} for each repository that has commits of its own
+ *   "refused"            the changed paths that a box may not write on the host */
+int workspace_save(Box *box, const char *stem, Json *saved, Error **error);

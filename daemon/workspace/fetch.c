@@ -322,6 +322,34 @@ int repos_unsaved(Workspace *workspace, Request *request, Error **error) {
     return each_repo(workspace, request, list_unsaved, error);
 }
 
+int repo_bundle(Workspace *workspace, const char *folder, const char *path, Request *request, Error **error) {
+    __attribute__((cleanup(fetch_clear))) Fetch fetch = {.workspace = workspace, .folder = folder};
+    size_t before = request->refs.count;
+    if (list_unsaved(&fetch, request, error) < 0)
+        return -1;
+    if (request->refs.count == before)
+        return 0;
+    AUTO_FREE char *glob = strf("--glob=refs/agentbox/%s/*", workspace->setup.box_name);
+    AUTO_BUF Buf updates = {0};
+    REFS_FOREACH (tip, &fetch.tips)
+        buf_printf(&updates, "update refs/agentbox/%s/%s %s\n", workspace->setup.box_name, tip->key.path,
+                   tip->id);
+    /* It may build only on commits that the host has, and the box was given others too. */
+    AUTO_BUF Buf shared = {0};
+    if (fetch.repo)
+        add_ids(&fetch.given, "", &shared);
+    if ((fetch.repo && refs_existing(&(Git){.folder = fetch.repo->top}, &shared, "^", error) < 0) ||
+        box_git(workspace, folder, ARGV("update-ref", "--stdin"), &updates, NULL, error) != 0)
+        return -1;
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_errno(error, "cannot create %s", path);
+    if (box_git_to_fd(workspace, folder, ARGV("bundle", "create", "-", glob, "--ignore-missing", "--stdin"),
+                      &shared, fd, error) != 0)
+        return -1;
+    return file_sync(path, error);
+}
+
 int repo_uncommitted(Workspace *workspace, PathMap *paths) {
     AUTO_BUF Buf status = {0};
     if (box_git(workspace, "",

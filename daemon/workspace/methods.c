@@ -1,6 +1,4 @@
 /* The methods "diff", "pull", "push" and "cp". */
-#include "daemon/workspace/changes.h"
-
 #include "daemon/base/base64.h"
 #include "daemon/box/exec.h"
 #include "daemon/workspace/session.h"
@@ -231,43 +229,3 @@ static int cp_run(Call *call, Error **error) {
 }
 
 RPC_METHOD(cp_method) = {"cp", BOX_PARAMS "source:s! destination:s! root:b follow:b", cp_run};
-
-typedef struct Saving {
-    Request request;
-    const char *path;
-} Saving;
-
-static int save_job(Workspace *workspace, Request *request, Error **error) {
-    const char *path = CONTAINER(request, Saving, request)->path;
-    AUTO_CLOSE int fd = request->patch = memfd_create("patch", MFD_CLOEXEC);
-    if (fd < 0)
-        return error_errno(error, "cannot make room for the patch");
-    if (workspace_diff(workspace, request, error) < 0)
-        return -1;
-    off_t size = lseek(fd, 0, SEEK_END);
-    AUTO_FREE char *from = strf("/proc/self/fd/%d", fd);
-    AUTO_FREE char *folder = path_parent(path);
-    unlink(path);
-    if (size <= 0)
-        return 0;
-    return dir_make(folder, 0700, error) < 0 ? -1 : file_copy(from, path, 0600, error);
-}
-
-int workspace_save_patch(Box *box, const char *path, size_t *changed, Error **error) {
-    Session *session = session_of(box);
-    Saving saving = {.path = path};
-    AUTO_STRV Strv paths = {0};
-    *changed = 0;
-    if (source_is(box, "mount"))
-        return 0;
-    if (session_lock(session, error) < 0)
-        return -1;
-    AUTO_UNLOCK Session *locked = session;
-    int status = session_run(session, &box->progress, save_job, &saving.request, error);
-    request_changed(&saving.request, &paths);
-    *changed = status < 0 || !file_exists(path) ? 0 : paths.count;
-    if (status == 0)
-        status = report_problems(box, NULL, &saving.request, error);
-    request_clear(&saving.request);
-    return status;
-}

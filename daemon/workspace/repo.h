@@ -106,6 +106,9 @@ int repo_discard(Workspace *workspace, Error **error);
 int repos_pull(Workspace *workspace, Request *request, Error **error);
 /* Adds to request->refs those of the box whose commits exist nowhere else. */
 int repos_unsaved(Workspace *workspace, Request *request, Error **error);
+/* Writes the commits that only the box's repository at folder has as a bundle, if there are any, with the
+ * refs that a pull would make. Adds their names to request->refs. */
+int repo_bundle(Workspace *workspace, const char *folder, const char *path, Request *request, Error **error);
 /* What `git status` lists in the box, and whether that covers a path. */
 int repo_uncommitted(Workspace *workspace, PathMap *paths);
 bool repo_lists(const PathMap *paths, const char *path);
