@@ -11,7 +11,8 @@ void json_clear(Json **value) {
 
 Json *json_parse(const char *text, size_t length, Error **error) {
     json_tokener *parser = json_tokener_new();
-    json_tokener_set_flags(parser, JSON_TOKENER_STRICT);
+    /* In json-c 0.18.0, strict parsing takes every byte above 127 for a control character. */
+    json_tokener_set_flags(parser, json_c_version_num() == 18 << 8 ? 0 : JSON_TOKENER_STRICT);
     AUTO_JSON Json *value = json_tokener_parse_ex(parser, text, (int)SMALLER(length, INT_MAX));
     enum json_tokener_error status = json_tokener_get_error(parser);
     size_t end = json_tokener_get_parse_end(parser);
