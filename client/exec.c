@@ -1,6 +1,7 @@
 /* The commands `exec` and `shell`. */
 #include "client/cli.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -28,7 +29,7 @@ int cli_exec_params(const Cli *cli, Json *params, Error **error) {
     if (timeout) {
         char *end;
         double seconds = strtod(timeout, &end);
-        if (*end || !(seconds > 0 && seconds < 1e9))
+        if (*end || !(seconds > 0 && isfinite(seconds)))
             return error_kind(error, "usage", "--timeout %s: give a number of seconds above 0", timeout);
         json_set(params, "timeout", json_object_new_double(seconds));
     }

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import BUILD, Host
+from harness import BUILD, CACHE, Host
 
 # What a login has: none of root's sbin folders, and nothing in root's home.
 USER_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -48,3 +48,18 @@ def user_host(prefix, user):
     if user:
         host.env |= {"PATH": f"{host.bin}:{USER_PATH}", "USER": user, "LOGNAME": user}
     return host
+
+
+@contextlib.contextmanager
+def ordinary_host():
+    """A host that an ordinary user runs, with the images that the tests have built so far."""
+    if os.geteuid() != 0:
+        with Host() as host:
+            yield host
+        return
+    with account() as name, installation() as prefix, user_host(prefix, name) as host:
+        cache = host.home / ".cache/agentbox"
+        cache.mkdir(parents=True)
+        subprocess.run(["cp", "-a", CACHE / "agentbox/images", cache], check=True)
+        host.own(host.home)
+        yield host

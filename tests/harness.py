@@ -1,4 +1,5 @@
 """A private agentbox installation for tests and benchmarks: its own home, state, socket and daemon."""
+import contextlib
 import json
 import os
 import select
@@ -12,6 +13,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("AGENTBOX_BUILD", REPOSITORY / "build"))
+SANITIZED = any(mark in (BUILD / "agentboxd").read_bytes() for mark in (b"libasan", b"libtsan"))
 # Images take minutes to make, so they are kept between runs, apart from the user's own.
 CACHE = Path(os.environ.get("AGENTBOX_TEST_CACHE", Path.home() / ".cache/agentbox-tests"))
 
@@ -65,6 +67,17 @@ def process_name(pid):
         return Path(f"/proc/{pid}/comm").read_text().strip()
     except OSError:
         return ""
+
+
+@contextlib.contextmanager
+def spare_cache():
+    """A cache with the images built so far, for a host that runs `gc`."""
+    with tempfile.TemporaryDirectory(prefix="spare-", dir=CACHE) as folder:
+        images = Path(folder, "agentbox/images")
+        images.mkdir(parents=True)
+        for image in CACHE.glob("agentbox/images/*/root.qcow2"):
+            shutil.copytree(image.parent, images / image.parent.name, copy_function=os.link)
+        yield Path(folder)
 
 
 class RpcError(Exception):

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -14,7 +15,7 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
-enum { STACK_SIZE = 512 * KIB, GUARD_SIZE = 64 * KIB, SPARE_STACKS = 8 };
+enum { STACK_SIZE = 512 * KIB, GUARD_SIZE = 64 * KIB, SPARE_STACKS = 8, BURST = 64 };
 
 /* A stack that can be switched to, with what the sanitizers need to follow the switch. */
 typedef struct Fiber {
@@ -40,7 +41,7 @@ static Fiber loop_fiber;
 static uv_idle_t scheduler;
 static List runnable, all_tasks;
 static void *spare_stacks[SPARE_STACKS];
-static size_t spare_count;
+static size_t spare_count, task_count, most_tasks;
 static _Thread_local Task *current;
 
 static void switch_to(Fiber *from, Fiber *to, UNUSED bool for_good) {
@@ -88,6 +89,11 @@ static void task_release(Task *task) {
     else
         munmap(stack, STACK_SIZE);
     uv_close((uv_handle_t *)&task->timer, free_handle_owner);
+    /* glibc would keep a burst's memory for good. */
+    if (--task_count + BURST <= most_tasks && task_count <= most_tasks / 2) {
+        malloc_trim(0);
+        most_tasks = task_count;
+    }
 }
 
 static void run_tasks(UNUSED uv_idle_t *idle) {
@@ -142,6 +148,8 @@ void task_spawn(TaskGroup *group, void (*body)(void *argument), void *argument) 
     uv_timer_init(uv_default_loop(), &task->timer);
     task->timer.data = task;
     list_append(&all_tasks, &task->in_all);
+    task_count++;
+    most_tasks = LARGER(most_tasks, task_count);
     if (group)
         list_append(&group->tasks, &task->in_group);
     wake(task, 0);

@@ -1,4 +1,4 @@
-"""Runs the areas and prints the table."""
+"""Runs the areas and prints their tables."""
 
 import argparse
 import importlib
@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 from typing import Callable
 
+from bench import page
 from bench.runner import Bench
 
 
@@ -35,24 +36,30 @@ def main() -> int:
     )
     parser.add_argument("areas", nargs="*", metavar="AREA", help=f"{', '.join(areas)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="fewer runs, and smaller inputs")
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
     for name in options.areas:
         if name not in areas:
             parser.error(f"there is no area {name!r}; there are {', '.join(areas)}")
+    if options.quick and options.write:
+        parser.error("the manual holds full runs only")
 
-    bench, failed, load = Bench(quick=options.quick), [], os.getloadavg()[0]
+    failed = []
     for name in options.areas or areas:
         print(f"Measuring {name}", file=sys.stderr)
+        bench, load = Bench(quick=options.quick), os.getloadavg()[0]
         try:
             with bench.area():
                 areas[name](bench)
         except Exception:
             traceback.print_exc()
             failed.append(name)
-
-    print(bench.markdown())
-    print(f"\nHardware: {hardware()}; load {load:.1f} at the start")
-    print(f"Accelerator: {bench.accelerator}" + ("; quick run" if options.quick else ""))
+        text = f"{bench.markdown()}\n\n`scripts/bench {name}` on {hardware()}, {bench.accelerator}."
+        print(f"{text} Load {load:.1f} at the start.\n", flush=True)
+        if options.write and name not in failed:
+            page.write_table(name, text)
+    if options.write:
+        page.write_chart()
     if failed:
         print(f"Did not finish: {', '.join(failed)}")
     return 1 if failed else 0

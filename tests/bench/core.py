@@ -48,7 +48,7 @@ def idle(bench: Bench) -> None:
     before = wake_ups(pid)
     time.sleep(IDLE_SECONDS)
     bench.at_most(f"idle daemon with one box: wake-ups in {IDLE_SECONDS} s", wake_ups(pid) - before, 0)
-    bench.at_most("idle daemon with one box: resident", bench.resident() / 2**20, 30, "MiB")
+    bench.at_most("idle daemon with one box: resident", bench.host.resident() / 2**20, 30, "MiB")
 
 
 def boot_stock(bench: Bench, image: Path) -> None:

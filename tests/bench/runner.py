@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence
 
 from bench.table import Table
-from harness import Box, Host
+from harness import CACHE, Box, Host
 
 
 class Bench(Table):
@@ -20,9 +20,9 @@ class Bench(Table):
         self.host: Host
 
     @contextlib.contextmanager
-    def area(self) -> Iterator[None]:
+    def area(self, cache: Path = CACHE) -> Iterator[None]:
         """Each area has its own host, whose boxes and daemon end with it."""
-        with Host() as self.host:
+        with Host(cache=cache) as self.host:
             kvm = next(check for check in self.host.rpc("doctor")["checks"] if check["name"] == "kvm")
             self.accelerator = "KVM" if kvm["status"] == "ok" else "TCG"
             yield
@@ -54,11 +54,6 @@ class Bench(Table):
                 raise RuntimeError(f"{words} exited with {status}\n{errors.read_text(errors='replace')}")
 
         return work
-
-    def resident(self) -> int:
-        """The daemon's resident memory, in bytes."""
-        pages = Path(f"/proc/{self.host.daemon_pid()}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
     def ssh(self, box: Box, *options: str) -> list[str]:
         """The argv of plain OpenSSH into the box; append the command."""

@@ -141,7 +141,7 @@ def ten_suspended(bench: Bench, box: Box) -> None:
     time.sleep(2)
     running = [pid for pid in bench.host.processes() if "qemu" in Path(f"/proc/{pid}/comm").read_text()]
     bench.at_most("ten suspended boxes: QEMU processes", len(running), 0)
-    bench.at_most("ten suspended boxes: daemon resident", bench.resident() / 2**20, 30, "MiB")
+    bench.at_most("ten suspended boxes: daemon resident", bench.host.resident() / 2**20, 30, "MiB")
 
 
 def run(bench: Bench) -> None:

@@ -6,9 +6,9 @@ import os
 import random
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
+from accounts import ordinary_host
 from harness import Host, end_process
 
 # Each with a command that sets the stage, and the seconds over which a kill is spread.
@@ -24,42 +24,76 @@ OPERATIONS = [
 ]
 
 
-def check_disks(box):
-    """Every box's chain is sound, and every file in the store belongs to some record."""
+def check_chain(host, top, *options):
+    chain = json.loads(host.command("qemu-img", "info", "-U", "--backing-chain", "--output=json", top).stdout)
+    for layer in chain[1:-1] if options else chain[:-1]:
+        done = host.command("qemu-img", "check", *options, "--output=json", layer["filename"], check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def check_running(box):
+    """The box is the only one, and nothing else is left: no VM, port or folder."""
+    host, status = box.host, box.status()
+    assert host.processes_named("qemu-system") == [status["pid"]]
+    assert os.listdir(host.state / "boxes") == [status["id"]]
+    owner = f"pid={host.daemon_pid()},"
+    listeners = subprocess.run(["ss", "-Hltnp"], capture_output=True, text=True).stdout.splitlines()
+    assert [line.split()[3] for line in listeners if owner in line] == [f"127.0.0.1:{status['sshPort']}"]
+    check_chain(host, status["disk"], "-U")
+
+
+def check_stopped(box):
+    """The whole chain is sound, and every file in the store belongs to some record."""
     host = box.host
-    for status in host.json("list")["boxes"]:
-        box.sibling(status["name"]).run("stop", "--force")
-        done = host.command("qemu-img", "check", "--output=json", status["disk"], check=False)
-        # A killed QEMU may leak clusters, which costs space alone.
-        assert done.returncode in (0, 3) and not json.loads(done.stdout).get("corruptions"), done.stdout
+    box.run("stop")
+    check_chain(host, box.status()["disk"])
     host.run("snapshot", "save", "last", cwd=box.path)
     host.run("snapshot", "rm", "last", cwd=box.path)
     records = "".join(path.read_text() for path in host.state.rglob("*.json"))
     assert [path.name for path in (host.state / "store").iterdir() if path.stem not in records] == []
-    assert [pid for pid in host.processes() if "qemu" in Path(f"/proc/{pid}/comm").read_text()] == []
+    assert host.processes_named("qemu") == []
 
 
-def test_kills_at_random_moments(own_host):
-    seed, rounds = int(os.environ.get("AGENTBOX_CRASH_SEED", 1)), int(
-        os.environ.get("AGENTBOX_CRASH_ROUNDS", 6)
-    )
-    chance = random.Random(seed)
-    box, expected = own_host.project(files={"ledger": ""}), ""
-    for number in range(rounds):
+@pytest.fixture(params=["embedded", "session"])
+def crashing_host(request, vm):
+    """Root's libvirt is part of agentboxd; a user's is a daemon of its own, and so one more victim."""
+    if request.param == "embedded" and os.geteuid() != 0:
+        pytest.skip("only root uses libvirt's embedded driver")
+    with Host() if request.param == "embedded" else ordinary_host() as host:
+        host.victims = ["daemon", "qemu", "client", "daemon" if request.param == "embedded" else "libvirt"]
+        host.chance = random.Random(f"{os.environ.get('AGENTBOX_CRASH_SEED', 1)} {request.param}")
+        yield host
+
+
+def kill_during(box, words, spread):
+    host = box.host
+    victim, daemon = host.chance.choice(host.victims), host.daemon_pid()
+    with box.popen(*words, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as client:
+        time.sleep(host.chance.uniform(0, spread))
+        pids = {
+            "daemon": lambda: [daemon],
+            "client": lambda: [client.pid],
+            "qemu": lambda: host.processes_named("qemu-system"),
+            "libvirt": lambda: host.processes_named("libvirtd", "virtqemud"),
+        }[victim]()
+        print(words, victim, pids, "under way" if client.poll() is None else "over")
+        if pids:
+            end_process(host.chance.choice(pids))
+
+
+def test_kills_at_random_moments(crashing_host):
+    host = crashing_host
+    box, expected = host.project(files={"ledger": ""}), ""
+    plan = []
+    for number in range(int(os.environ.get("AGENTBOX_CRASH_ROUNDS", 4))):
         box.sh(f"echo {number} | tee -a ledger >> ~/ledger; sync")
         expected += f"{number}\n"
-        words, stage, spread = OPERATIONS[number % len(OPERATIONS)]
-        name = f"n{number}"
+        plan = plan or host.chance.sample(OPERATIONS, len(OPERATIONS))
+        words, stage, spread = plan.pop()
         if stage:
-            box.run(*(word.format(n=name) for word in stage))
-        victim, daemon = chance.choice(["daemon", "daemon", "qemu", "client"]), own_host.daemon_pid()
-        print(number, words, victim)
-        with box.popen(*(word.format(n=name) for word in words), stderr=subprocess.DEVNULL) as client:
-            time.sleep(chance.uniform(0, spread))
-            pid = {"daemon": daemon, "client": client.pid}.get(victim) or box.rpc("status")["pid"]
-            if pid:
-                end_process(pid)
-        for status in own_host.rpc("list")["boxes"]:
+            box.run(*(word.format(n=f"n{number}") for word in stage))
+        kill_during(box, [word.format(n=f"n{number}") for word in words], spread)
+        for status in host.json("list")["boxes"]:
             each = box.sibling(status["name"])
             if each.name == "default" or words[0] == "fork":
                 assert each.sh("cat ledger ~/ledger") == 2 * expected
@@ -70,9 +104,11 @@ def test_kills_at_random_moments(own_host):
             assert box.sh("cat ~/ledger") == expected
             for each in box.json("snapshot", "list")["snapshots"]:
                 box.run("snapshot", "rm", each["name"])
+        check_running(box)
     box.run("pull")
     assert (box.path / "ledger").read_text() == expected
-    check_disks(box)
+    assert sorted(os.listdir(box.path)) == [".agentbox", "ledger"]
+    check_stopped(box)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a small file system")
@@ -106,6 +142,6 @@ def test_a_full_disk_loses_nothing(tmp_path):
                 assert writer.poll() is None
                 (tmp_path / "ballast").unlink()
                 assert b"is full" in writer.communicate(timeout=120)[1] and writer.returncode == 0
-            check_disks(box)
+            check_stopped(box)
     finally:
         subprocess.run(["umount", "-l", tmp_path])

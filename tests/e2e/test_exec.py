@@ -11,8 +11,6 @@ import subprocess
 import termios
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import pytest
@@ -22,10 +20,6 @@ from harness import RpcError, wait_until
 def running(box, marker):
     """Whether a process in the box has this last argument."""
     return marker in box.sh("cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n'; true").split("\n")
-
-
-def resident_kib(pid):
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4
 
 
 def test_argv_is_kept_exactly(box):
@@ -102,7 +96,6 @@ def test_timeout_ends_the_whole_tree(box):
 
 def test_a_slow_reader_gets_every_byte_and_stalls_nobody(box):
     block, count = os.urandom(1 << 20), 1024
-    daemon = box.host.daemon_pid()
     sent, received = hashlib.md5(), hashlib.md5()
     with box.popen("exec", "--", "cat", stdin=PIPE, stdout=PIPE) as client:
 
@@ -114,10 +107,10 @@ def test_a_slow_reader_gets_every_byte_and_stalls_nobody(box):
             client.stdin.close()
 
         feeder = threading.Thread(target=feed)
-        before = resident_kib(daemon)
+        before = box.host.resident()
         feeder.start()
         time.sleep(2)
-        assert feeder.is_alive() and resident_kib(daemon) - before < 32 * 1024
+        assert feeder.is_alive() and box.host.resident() - before < 32 << 20
         assert box.sh("echo still here", timeout=30) == "still here\n"
         while chunk := client.stdout.read(1 << 20):
             received.update(chunk)
@@ -207,16 +200,6 @@ def test_a_terminal_on_request_only(box):
     assert box.run("exec", "-t", "-c", "test -t 0 && seq 20000 | tail -n 20000").stdout.split()[-1] == "20000"
     assert box.run("exec", "-t", "--", "wc", "-c", input="abc").stdout.split()[-1].endswith("3")
     assert box.run("shell", input="echo $((6 * 7))\n").stdout == "42\n"
-
-
-def test_two_hundred_at_once(box):
-    box.sh("rm -rf /tmp/gate /tmp/in; mkdir /tmp/in; mkfifo /tmp/gate")
-    script = "exec 3<>/tmp/gate; : >/tmp/in/$1; read -r _ <&3; echo $1"
-    with ThreadPoolExecutor(200) as pool:
-        calls = [pool.submit(box.rpc, "exec", argv=["sh", "-c", script, "sh", str(i)]) for i in range(200)]
-        wait_until(lambda: box.sh("ls /tmp/in | wc -l") == "200\n", 300)
-        box.sh("seq 200 >/tmp/gate")
-        assert [call.result()["stdout"] for call in calls] == [f"{i}\n" for i in range(200)]
 
 
 def test_captured_output_is_bounded_and_valid(box):

@@ -1,8 +1,7 @@
 """A guest that turns on the daemon, or on itself."""
-import subprocess
 import time
-from pathlib import Path
 
+import pytest
 from harness import wait_until
 
 # Takes the helper's place on the port, and answers each greeting with another kind of abuse.
@@ -37,11 +36,7 @@ def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
     box.sh("cat > /tmp/impostor.pl", input=IMPOSTOR)
     box.run("snapshot", "save", "honest")
     daemon = box.host.daemon_pid()
-
-    def resident():
-        return int(Path(f"/proc/{daemon}/statm").read_text().split()[1]) * 4096
-
-    before = resident()
+    before = box.host.resident()
     box.run(
         "exec",
         "--root",
@@ -53,7 +48,7 @@ def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
     for _ in range(5):
         assert other.sh("cat README") == "hello\n"
         time.sleep(0.2)
-    assert box.host.daemon_pid() == daemon and resident() - before < 400 << 20
+    assert box.host.daemon_pid() == daemon and box.host.resident() - before < 400 << 20
     for words in (["status"], ["list"], ["logs"], ["net", "log"]):
         done = box.run(*words, check=False)
         assert not set(done.stdout + done.stderr) & {"\x1b", "\x07"}
@@ -62,12 +57,33 @@ def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
     box.run("snapshot", "restore", "honest")
     assert box.sh("cat file") == "mine\n"
 
-    with box.popen(
-        "exec",
-        "-c",
-        "tail /dev/zero; echo survived",
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-    ) as hog:
-        assert hog.communicate(timeout=300)[0] == b"survived\n"
+
+def test_exhausted_memory_kills_the_hog_and_not_the_helper(project):
+    box = project()
+    assert box.sh("tail /dev/zero; echo survived", timeout=300) == "survived\n"
+
+
+# Neither can be killed by the kernel: the first replaces its dead, and the second is a file.
+WRECKS = {
+    "fork bomb": "perl -e 'fork while 1'",
+    "full memory": "sh -c 'mount -t ramfs none /mnt && cat /dev/zero >/mnt/ballast'",
+}
+
+
+@pytest.mark.parametrize(
+    "wreck, way_out",
+    [
+        pytest.param(wreck, way_out, marks=[] if way_out.startswith("snapshot") else [pytest.mark.slow])
+        for wreck in WRECKS
+        for way_out in ["snapshot restore calm", "stop", "restart"]
+    ],
+)
+def test_a_wrecked_guest_can_be_left(project, shared_box, wreck, way_out):
+    box = project()
+    box.sh("echo kept > ~/file")
+    box.run("snapshot", "save", "calm")
+    box.sh(f"setsid {WRECKS[wreck]} >/dev/null 2>&1 &", root=True)
+    wait_until(lambda: not 0 < box.rpc("status")["memoryBytes"] < 950 << 20, 300, "a full guest")
+    assert shared_box("bwrap").sh("cat README") == "hello\n"
+    box.run(*way_out.split(), timeout=300)
+    assert box.sh("cat ~/file; pgrep -c perl; ls /mnt; true") == "kept\n0\n"

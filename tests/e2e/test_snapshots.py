@@ -5,10 +5,9 @@ import shutil
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from harness import CACHE, Host, RpcError, wait_until
+from harness import Host, RpcError, spare_cache, wait_until
 
 # Counts its connections in memory alone.
 COUNTER = """perl -MIO::Socket::INET -e '
@@ -165,11 +164,8 @@ def test_a_template_holds_nothing_of_the_box_that_made_it(vm, project):
         assert b"test@example.invalid" not in content and b'agentbox/ssh/host_key","text' not in content
 
 
-def test_gc_frees_only_what_nothing_uses(vm, tmp_path):
-    cache = tmp_path / "cache"
-    if subprocess.run(["cp", "-al", f"{CACHE}/.", cache]).returncode:
-        pytest.skip("the test cache and the temporary folder are on different file systems")
-    with Host(cache=cache) as host:
+def test_gc_frees_only_what_nothing_uses(vm):
+    with spare_cache() as cache, Host(cache=cache) as host:
         box = host.project()
         box.sh("echo kept > ~/file")
         box.run("suspend")
@@ -181,4 +177,4 @@ def test_gc_frees_only_what_nothing_uses(vm, tmp_path):
         shutil.rmtree(box.path)
         host.run("-C", box.path, "destroy", "--force")
         assert host.json("gc")["freedBytes"] > 100 << 20
-        assert not list((host.state / "store").iterdir()) and not list(Path(cache).rglob("root.qcow2"))
+        assert not list((host.state / "store").iterdir()) and not list(cache.rglob("root.qcow2"))
