@@ -7,6 +7,7 @@
 #include "daemon/base/process.h"
 #include "daemon/build/approval.h"
 #include "daemon/build/explain.h"
+#include "daemon/build/library.h"
 #include "daemon/build/lock.h"
 #include "daemon/build/nix.h"
 #include "proto/file.h"
@@ -20,9 +21,10 @@ typedef struct Build {
     const char *project, *gc_root;
     ConfigFiles files;
     Nix nix;
-    char *folder, *copy;   /* the scratch folder, and the project's files in it */
-    char *flake, *library; /* as flake references */
-    char *lock_name;       /* relative to the project */
+    char *folder;         /* for scratch */
+    char *copy, *library; /* in it: the project's files, and ours */
+    char *flake;          /* the copy, as a flake reference */
+    char *lock_name;      /* relative to the project */
     Json *manifest;
 } Build;
 
@@ -39,27 +41,6 @@ static void build_clear(Build *build) {
     json_clear(&build->manifest);
 }
 
-/* The library as this daemon first found it, so that replacing the installed files cannot part the two. */
-static ConfigFiles library;
-static char *library_hash;
-
-static int read_library_work(void *files, Error **error) {
-    AUTO_FREE char *folder = strf("%s/nix", paths.data);
-    return files_read_tree(folder, files, error);
-}
-
-static int load_library(Error **error) {
-    AUTO_FILES ConfigFiles files = {0};
-    if (!library_hash && task_offload(read_library_work, &files, error) < 0)
-        return error_prefix(error, "agentbox's own Nix library is missing");
-    if (!library_hash) {
-        library = files;
-        files = (ConfigFiles){0};
-        library_hash = files_hash(&library);
-    }
-    return 0;
-}
-
 /* Nix cannot take every path in a flake reference, and refuses links on the way to one. */
 static int copy_aside_work(void *argument, Error **error) {
     Build *build = argument;
@@ -70,18 +51,19 @@ static int copy_aside_work(void *argument, Error **error) {
     build->folder = TAKE(folder);
     build->copy = strf("%s/project", build->folder);
     build->flake = strf("path:%s%s", build->copy, *build->files.prefix ? "/" CONFIG_FOLDER : "");
-    build->library = strf("path:%s/library", build->folder);
+    build->library = strf("%s/library", build->folder);
     build->lock_name = strf("%sflake.lock", build->files.prefix);
     if (files_write(&build->files, build->copy, error) < 0)
         return -1;
-    return files_write(&library, str_after(build->library, "path:"), error);
+    return library_write(build->library, error);
 }
 
 /* Runs a Nix command with our library as the input `agentbox`. */
 static int run_with_library(const Build *build, const char *const *arguments, Buf *output, Error **error) {
     AUTO_STRV Strv all = {0};
     strv_add_array(&all, arguments);
-    strv_add(&all, "--override-input", "agentbox", build->library);
+    strv_add(&all, "--override-input", "agentbox");
+    strv_take(&all, strf("path:%s", build->library));
     return nix_run(&build->nix, (const char *const *)all.items, output, error);
 }
 
@@ -109,6 +91,17 @@ static int publish_lock(Build *build, Json *lock, Error **error) {
     return approval_add(build->project, &build->files, error);
 }
 
+/* Through the library's own lock: from 2.31 on, Nix ignores what the project's says of an overridden input.
+ */
+static int share_nixpkgs(const Build *build, Json *project_lock, Error **error) {
+    AUTO_FREE char *path = strf("%s/flake.lock", build->library);
+    AUTO_JSON Json *lock = json_load(path, error);
+    if (!lock)
+        return -1;
+    lock_take_nixpkgs(lock, project_lock);
+    return write_lock(path, lock, error);
+}
+
 static int lock_inputs(Build *build, Error **error) {
     AUTO_FREE char *path = strf("%s/%s", build->copy, build->lock_name);
     AUTO_JSON Json *before = NULL;
@@ -131,8 +124,7 @@ static int lock_inputs(Build *build, Error **error) {
     AUTO_JSON Json *after = lock_without_library(lock);
     if (!lock_same(after, before) && publish_lock(build, after, error) < 0)
         return -1;
-    lock_share_nixpkgs(lock);
-    return write_lock(path, lock, error);
+    return write_lock(path, after, error) < 0 ? -1 : share_nixpkgs(build, after, error);
 }
 
 static int build_output(const Build *build, Error **error) {
@@ -211,7 +203,7 @@ int config_build(const char *project, const char *gc_root, const Progress *progr
                  Error **error) {
     __attribute__((cleanup(build_clear))) Build build = {.project = project, .gc_root = gc_root};
     if (config_read(project, &build.files, error) < 0 || approval_check(project, &build.files, error) < 0 ||
-        load_library(error) < 0 || task_offload(copy_aside_work, &build, error) < 0)
+        library_load(error) < 0 || task_offload(copy_aside_work, &build, error) < 0)
         return -1;
     nix_init(&build.nix, progress);
     progress_step(progress, "Building the configuration");
@@ -226,48 +218,9 @@ int config_build(const char *project, const char *gc_root, const Progress *progr
     }
 
     AUTO_FREE char *hash = files_hash(&build.files);
-    *built = JSON_OBJECT("hash", hash, "library", library_hash);
+    *built = JSON_OBJECT("hash", hash, "library", library_hash());
     if (build.files.has_root)
         json_set(*built, "folders", files_folders(&build.files));
     json_set(*built, "manifest", TAKE(build.manifest));
-    return 0;
-}
-
-typedef struct Comparison {
-    const char *project;
-    char *hash;
-    Json *folders;
-    bool same;
-} Comparison;
-
-static bool hashes_to(const Comparison *comparison, Json *folders) {
-    AUTO_FILES ConfigFiles files = {0};
-    if (files_read_config(comparison->project, folders, &files, NULL) < 0)
-        return false;
-    AUTO_FREE char *hash = files_hash(&files);
-    return streq(hash, comparison->hash);
-}
-
-/* Searching a large project for *.nix is too slow for every command, so the folders that had some are looked
- * at first. That misses only files in new folders, which count once the user has approved them. */
-static int compare_work(void *argument, UNUSED Error **error) {
-    Comparison *comparison = argument;
-    AUTO_STRV Strv approved = {0};
-    if (comparison->folders)
-        approval_list(comparison->project, &approved);
-    bool latest = approved.count && streq(approved.items[0], comparison->hash);
-    comparison->same = (latest && hashes_to(comparison, comparison->folders)) || hashes_to(comparison, NULL);
-    return 0;
-}
-
-/* A config that cannot be read counts as changed; the build then says what is wrong with it. */
-int config_changed(const char *project, Json *built, bool *changed, Error **error) {
-    AUTO_FREE char *hash = xstrdup(json_str(built, "hash"));
-    AUTO_FREE char *its_library = xstrdup(json_str(built, "library"));
-    AUTO_JSON Json *folders = json_get(built, "folders") ? json_copy(json_get(built, "folders")) : NULL;
-    Comparison comparison = {.project = project, .hash = hash, .folders = folders};
-    if (load_library(error) < 0 || task_offload(compare_work, &comparison, error) < 0)
-        return -1;
-    *changed = !comparison.same || !streq(its_library, library_hash);
     return 0;
 }

@@ -32,6 +32,7 @@ void files_clear(ConfigFiles *files);
 const ConfigFile *files_find(const ConfigFiles *files, const char *path);
 /* Adds a file, or replaces its content. */
 void files_put(ConfigFiles *files, const char *path, const char *text);
+ConfigFile *files_put_bytes(ConfigFiles *files, const char *path, const char *bytes, size_t length);
 char *files_hash(const ConfigFiles *files);
 /* A new array of the folders that hold *.nix files, for files_read_config(). */
 Json *files_folders(const ConfigFiles *files);

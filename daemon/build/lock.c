@@ -69,12 +69,22 @@ bool lock_same(Json *a, Json *b) {
     return same_node(a, root_node(a), b, root_node(b), 0);
 }
 
+/* An input names a node, or follows a path of inputs from the root. */
+static Json *input_node(Json *lock, Json *node, const char *name, unsigned *steps) {
+    Json *target = member(json_get(node, "inputs"), name);
+    if (!json_count(target) || ++*steps > MAX_DEPTH)
+        return node_named(lock, target);
+    node = root_node(lock);
+    JSON_FOREACH (step, target)
+        node = input_node(lock, node, json_str(step, NULL), steps);
+    return node;
+}
+
 /* Nix keeps a node whose "original" still matches, so this needs no URL for each kind of input, and no fetch.
  */
-void lock_share_nixpkgs(Json *lock) {
-    Json *own = node_named(lock, json_get(root_node(lock), "inputs.nixpkgs"));
-    Json *library = node_named(lock, json_get(root_node(lock), "inputs.agentbox"));
-    Json *its = node_named(lock, json_get(library, "inputs.nixpkgs"));
-    if (own && its && own != its)
-        json_share(its, own, "locked");
+void lock_take_nixpkgs(Json *lock, Json *from) {
+    Json *ours = input_node(lock, root_node(lock), "nixpkgs", &(unsigned){0});
+    Json *theirs = input_node(from, root_node(from), "nixpkgs", &(unsigned){0});
+    if (ours && theirs)
+        json_share(ours, theirs, "locked");
 }

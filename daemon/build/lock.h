@@ -7,5 +7,5 @@
 Json *lock_without_library(Json *lock);
 /* Whether two locks pin the same inputs, whatever their nodes are called. */
 bool lock_same(Json *a, Json *b);
-/* Gives the library the project's own nixpkgs, as a `follows` would. */
-void lock_share_nixpkgs(Json *lock);
+/* Pins lock's input `nixpkgs` to that of `from`, if it has one. */
+void lock_take_nixpkgs(Json *lock, Json *from);

@@ -4,6 +4,9 @@
 #include "daemon/base/progress.h"
 #include "proto/json.h"
 
+#define NIX_WITH_FLAKES "2.4"
+#define NIX_FOR_NIXOS "2.18"
+
 typedef struct Nix {
     char *root; /* what precedes /nix/store on this host: "" for the system's store */
     const Progress *progress;
@@ -20,5 +23,7 @@ int nix_run(const Nix *nix, const char *const *arguments, Buf *output, Error **e
 char *nix_real_path(const Nix *nix, const char *path, Error **error);
 /* "x86_64-linux" or the like. */
 char *nix_system(void);
+/* banner is the first line of `nix --version`. */
+bool nix_is_at_least(const char *banner, const char *version);
 /* Succeeds if this host can build a NixOS guest; the error says why not. */
 int nix_check_nixos(Error **error);

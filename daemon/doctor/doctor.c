@@ -2,6 +2,7 @@
  */
 #include "daemon/base/paths.h"
 #include "daemon/base/process.h"
+#include "daemon/build/nix.h"
 #include "daemon/bwrap/launch.h"
 #include "daemon/image/image.h"
 #include "daemon/rpc/rpc.h"
@@ -55,12 +56,10 @@ static bool read_version(const char *program, Finding *finding) {
 static Status check_nix(Finding *finding) {
     if (!read_version("nix", finding))
         return found(finding, STATUS_FAIL, "", INSTALL "nix-bin");
-    /* "nix (Nix) 2.26.3", or with another maker's name and version in the brackets. */
-    const char *space = strrchr(buf_text(&finding->detail), ' '), *version = space ? space + 1 : "";
-    const char *upgrade = "install Nix 2.18 or later, from nixos.org/download or Debian 13";
-    if (strverscmp(version, "2.4") < 0)
+    const char *upgrade = "install Nix " NIX_FOR_NIXOS " or later, from nixos.org/download or Debian 13";
+    if (!nix_is_at_least(buf_text(&finding->detail), NIX_WITH_FLAKES))
         return found(finding, STATUS_FAIL, " has no flakes", upgrade);
-    if (strverscmp(version, "2.18") < 0)
+    if (!nix_is_at_least(buf_text(&finding->detail), NIX_FOR_NIXOS))
         return found(finding, STATUS_WARN, " builds Debian boxes, but is too old for NixOS ones", upgrade);
     return STATUS_OK;
 }

@@ -75,11 +75,14 @@ def test_a_bom_and_crlf_give_the_same_build(project):
     assert "save it as UTF-8" in box.run("allow", check=1).stderr
 
 
-@pytest.mark.parametrize("config, message", [
-    ("{ agentbox.vm.cores = ; }", "syntax error"),
-    ("{ agentbox.vm.cores = four; }", "undefined variable 'four'"),
-    ("{ agentbox.vm.core = 4; }", "`agentbox.vm.core' does not exist"),
-])
+@pytest.mark.parametrize(
+    "config, message",
+    [
+        ("{ agentbox.vm.cores = ; }", "syntax error"),
+        ("{ agentbox.vm.cores = four; }", "undefined variable 'four'"),
+        ("{ agentbox.vm.core = 4; }", "`agentbox.vm.core' does not exist"),
+    ],
+)
 def test_a_failed_build_names_the_users_file_and_line(project, config, message):
     box = project(files={CONFIG: flake_text(config)}, name="my project")
     stderr = box.run("up", check=1).stderr
@@ -95,12 +98,17 @@ def test_a_failed_build_leaves_the_box_as_it_was(project):
 
 
 def test_a_failed_builder_shows_its_log(project):
-    box = project(files={".agentbox/bin/busybox": open(shutil.which("busybox"), "rb").read(), CONFIG: f"""{{
+    box = project(
+        files={
+            ".agentbox/bin/busybox": open(shutil.which("busybox"), "rb").read(),
+            CONFIG: f"""{{
       outputs = _: {{ packages.{SYSTEM}.agentbox = derivation {{
         name = "broken"; system = "{SYSTEM}"; builder = "${{./bin}}/busybox";
         args = [ "sh" "-c" "echo out of cheese; exit 3" ];
       }}; }};
-    }}"""})
+    }}""",
+        }
+    )
     (box.path / ".agentbox/bin/busybox").chmod(0o755)
     stderr = box.run("up", "--yes", check=1).stderr
     assert "exit code 3" in stderr and "out of cheese" in stderr
@@ -111,11 +119,14 @@ def test_a_flake_without_a_box_says_what_it_lacks(project):
     assert f"nor packages.{SYSTEM}.agentbox" in box.run("up", check=1).stderr
 
 
-@pytest.mark.parametrize("plant, message", [
-    (lambda path, outside: path.symlink_to(outside), "a link that leaves the project"),
-    (lambda path, _: os.mkfifo(path), "not a regular file"),
-    (lambda path, _: path.touch() or os.truncate(path, 1 << 40), "passes its limit"),
-])
+@pytest.mark.parametrize(
+    "plant, message",
+    [
+        (lambda path, outside: path.symlink_to(outside), "a link that leaves the project"),
+        (lambda path, _: os.mkfifo(path), "not a regular file"),
+        (lambda path, _: path.touch() or os.truncate(path, 1 << 40), "passes its limit"),
+    ],
+)
 def test_the_copy_refuses_what_does_not_belong(project, plant, message):
     box = project(allow=False)
     plant(box.path / ".agentbox/extra", box.host.home / ".gitconfig")
@@ -124,8 +135,11 @@ def test_the_copy_refuses_what_does_not_belong(project, plant, message):
 
 def test_the_first_build_locks_the_inputs_and_stays_approved(project, tmp_path):
     (tmp_path / "value").write_text("pinned")
-    text = flake_text('{ agentbox.environment.variables.VALUE = builtins.readFile "${inputs.data}/value"; }',
-                      "mkSandbox", f'inputs.data = {{ url = "path:{tmp_path}"; flake = false; }};')
+    text = flake_text(
+        '{ agentbox.environment.variables.VALUE = builtins.readFile "${inputs.data}/value"; }',
+        "mkSandbox",
+        f'inputs.data = {{ url = "path:{tmp_path}"; flake = false; }};',
+    )
     box = project("bwrap", files={CONFIG: text}).up()
     written = (box.path / LOCK).read_text()
     assert json.loads(written)["nodes"].keys() == {"root", "data"}
@@ -145,18 +159,36 @@ def test_the_first_build_locks_the_inputs_and_stays_approved(project, tmp_path):
 def test_a_lock_that_pins_another_agentbox_is_left_alone(project):
     source = {"type": "github", "owner": "gotha", "repo": "agentbox"}
     pinned = source | {"rev": "0" * 40, "narHash": "sha256-" + "A" * 43 + "=", "lastModified": 1}
-    lock = json.dumps({"version": 7, "root": "root", "nodes": {
-        "root": {"inputs": {"agentbox": "agentbox"}}, "agentbox": {"original": source, "locked": pinned}}})
+    lock = json.dumps(
+        {
+            "version": 7,
+            "root": "root",
+            "nodes": {
+                "root": {"inputs": {"agentbox": "agentbox"}},
+                "agentbox": {"original": source, "locked": pinned},
+            },
+        }
+    )
     text = flake("bwrap", sets("ours")).replace("flake:agentbox", "github:gotha/agentbox")
     box = project("bwrap", files={CONFIG: text, LOCK: lock})
     assert value_in(box) == "ours" and (box.path / LOCK).read_text() == lock
 
 
-@pytest.mark.parametrize("follows", ["", 'inputs.agentbox.inputs.nixpkgs.follows = "nixpkgs";'])
-def test_the_library_gets_the_projects_nixpkgs(project, tmp_path, follows):
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        'inputs.nixpkgs.url = "path:%s";',
+        'inputs.nixpkgs.url = "path:%s"; inputs.agentbox.inputs.nixpkgs.follows = "nixpkgs";',
+        'inputs.stable.url = "path:%s"; inputs.nixpkgs.follows = "stable";',
+    ],
+)
+def test_the_library_gets_the_projects_nixpkgs(project, tmp_path, inputs):
     (tmp_path / "flake.nix").write_text('{ outputs = _: { owner = "the project"; }; }')
-    text = flake_text("{ agentbox.environment.variables.VALUE = agentbox.inputs.nixpkgs.owner; }",
-                      "mkSandbox", f'inputs.nixpkgs.url = "path:{tmp_path}"; {follows}')
+    text = flake_text(
+        "{ agentbox.environment.variables.VALUE = agentbox.inputs.nixpkgs.owner; }",
+        "mkSandbox",
+        inputs % tmp_path,
+    )
     box = project("bwrap", files={CONFIG: text})
     assert value_in(box) == "the project"
     box.destroy()
@@ -165,10 +197,18 @@ def test_the_library_gets_the_projects_nixpkgs(project, tmp_path, follows):
 
 @pytest.mark.parametrize("git", [True, False])
 def test_a_root_flake_gets_nix_files_and_declared_extras_alone(project, git):
-    box = root_flake(project, git=git, files={
-        "flake.nix": flake_text("./nix/box.nix", "mkSandbox"),
-        "nix/box.nix": "{ agentbox.environment.variables.VALUE = builtins.readFile ../data/value; }",
-        "data/value": "first", "secret.txt": "", "ignored.nix": "", ".gitignore": "ignored.nix\n"})
+    box = root_flake(
+        project,
+        git=git,
+        files={
+            "flake.nix": flake_text("./nix/box.nix", "mkSandbox"),
+            "nix/box.nix": "{ agentbox.environment.variables.VALUE = builtins.readFile ../data/value; }",
+            "data/value": "first",
+            "secret.txt": "",
+            "ignored.nix": "",
+            ".gitignore": "ignored.nix\n",
+        },
+    )
     assert box.json("allow")["files"] == ["flake.nix", *([] if git else ["ignored.nix"]), "nix/box.nix"]
     assert ".agentbox/include" in box.run("up", check=1).stderr
 
