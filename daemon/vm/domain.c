@@ -5,17 +5,19 @@
 #include "daemon/base/paths.h"
 #include "daemon/box/store.h"
 
+#include <sys/utsname.h>
+
 TABLE_DECLARE(vm_extensions, VmExtension);
 
-#if defined(__x86_64__)
-#define ARCHITECTURE "x86_64"
-#define MACHINE_TYPE "q35"
-#define EMULATED_CPU "Nehalem"
-#else
-#define ARCHITECTURE "aarch64"
-#define MACHINE_TYPE "virt"
-#define EMULATED_CPU "cortex-a57"
-#endif
+typedef struct Architecture {
+    const char *name, *machine_type, *emulated_cpu;
+    bool acpi; /* on Arm it needs UEFI firmware, so the device tree serves instead */
+} Architecture;
+
+static const Architecture architectures[] = {
+    {"x86_64", "q35", "Nehalem", .acpi = true},
+    {"aarch64", "virt", "cortex-a57", .acpi = false},
+};
 
 #define XML(text) ((const xmlChar *)(text))
 
@@ -122,25 +124,24 @@ static xmlNode *add_devices(xmlNode *domain, Box *box, Json *machine) {
     return devices;
 }
 
-static void add_system(xmlNode *domain, Json *machine) {
-    const char *type = json_str(machine, "type");
+static void add_system(xmlNode *domain, const Architecture *architecture, Json *machine) {
+    const char *type = json_str(machine, "type") ? json_str(machine, "type") : architecture->machine_type;
     AUTO_FREE char *kernel = file_of(machine, "kernel");
     AUTO_FREE char *initrd = file_of(machine, "initrd");
     add_number(domain, "memory", json_int(machine, "memoryMiB", 0), "MiB");
     add_number(domain, "vcpu", json_int(machine, "cores", 0), NULL);
     xmlNode *os = XML_TEXT(domain, "os", NULL);
-    xml_add_element(os, "type", "hvm",
-                    (const char *[]){"arch", ARCHITECTURE, "machine", type ? type : MACHINE_TYPE, NULL});
+    xml_add_element(os, "type", "hvm", (const char *[]){"arch", architecture->name, "machine", type, NULL});
     XML_TEXT(os, "kernel", kernel);
     XML_TEXT(os, "initrd", initrd);
     XML_TEXT(os, "cmdline", json_str(machine, "cmdline"));
-    /* On Arm, ACPI needs UEFI firmware; the device tree serves instead. */
-    if (streq(ARCHITECTURE, "x86_64"))
+    if (architecture->acpi)
         XML_TEXT(XML_TEXT(domain, "features", NULL), "acpi", NULL);
     if (streq(json_str(machine, "accel"), "kvm"))
         XML_ADD(domain, "cpu", "mode", "host-passthrough");
     else
-        XML_TEXT(XML_ADD(domain, "cpu", "mode", "custom", "check", "none"), "model", EMULATED_CPU);
+        XML_TEXT(XML_ADD(domain, "cpu", "mode", "custom", "check", "none"), "model",
+                 architecture->emulated_cpu);
     XML_ADD(domain, "clock", "offset", "utc");
     XML_TEXT(domain, "on_reboot", "destroy");
 }
@@ -156,7 +157,18 @@ static void add_arguments(xmlNode *domain, Box *box) {
         XML_ADD(line, "arg", "value", *argument);
 }
 
-char *domain_xml(Box *box, Error **error) {
+static const Architecture *find_architecture(const char *name, Error **error) {
+    for (size_t i = 0; i < COUNT(architectures); i++)
+        if (streq(architectures[i].name, name))
+            return &architectures[i];
+    error_set(error, "VMs run on x86_64 and aarch64 hosts only, and this one is %s", name);
+    return NULL;
+}
+
+char *domain_xml_for(Box *box, const char *architecture_name, Error **error) {
+    const Architecture *architecture = find_architecture(architecture_name, error);
+    if (!architecture)
+        return NULL;
     Json *machine = json_get(box_disk(box), "machine");
     AUTO_FREE char *name = domain_name(box->id);
     xmlNode *domain = xml_begin("domain");
@@ -165,7 +177,7 @@ char *domain_xml(Box *box, Error **error) {
     xmlNode *owner = add_in_namespace(XML_TEXT(domain, "metadata", NULL), VM_METADATA_URI, "agentbox", "box");
     XML_TEXT(owner, "owner", paths.owner);
     XML_TEXT(owner, "id", box->id);
-    add_system(domain, machine);
+    add_system(domain, architecture, machine);
     xmlNode *devices = add_devices(domain, box, machine);
     add_arguments(domain, box);
     int status = 0;
@@ -174,4 +186,10 @@ char *domain_xml(Box *box, Error **error) {
             status = (*extension)->extend(box, domain, devices, error);
     AUTO_FREE char *xml = xml_finish(domain);
     return status < 0 ? NULL : TAKE(xml);
+}
+
+char *domain_xml(Box *box, Error **error) {
+    struct utsname host;
+    uname(&host);
+    return domain_xml_for(box, host.machine, error);
 }

@@ -24,6 +24,8 @@ char *domain_name(const char *box_id);
 /* A file of the running VM's in the run folder: "link", "console", "pid", "paused". */
 char *domain_file(const char *box_id, const char *kind);
 char *domain_xml(Box *box, Error **error);
+/* As a host of another architecture would write it. */
+char *domain_xml_for(Box *box, const char *architecture_name, Error **error);
 /* Prints the document that holds root, and frees it. */
 char *xml_finish(xmlNode *root);
 xmlNode *xml_begin(const char *name);

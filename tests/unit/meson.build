@@ -3,3 +3,6 @@ foreach source : run_command('find', '.', '-name', 'test-*.c', check: true).stdo
   name = source.split('/')[-1].split('.')[0]
   test(name, executable(name, source, dependencies: [daemon, cmocka]), protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'])
 endforeach
+
+# For tests/e2e/test_domain.py.
+executable('print-domain', 'print-domain.c', dependencies: daemon)
