@@ -24,13 +24,12 @@ let
 
   installed = filter (agent: agent ? installer) agents;
   npm = settings.packages.npm ++ concatMap (agent: optional (agent ? npm) agent.npm) agents;
+  # set-packages.sh adds what npm and Docker need, because only it knows the release of a used box.
   packages = map aptName config.packages.extra
     ++ optional (!builtins.elem user.shell [ "bash" "dash" "sh" ]) (aptName config.user.shell)
     ++ optional development.direnv.enable "direnv"
-    ++ optionals (npm != [ ]) [ "nodejs" "npm" ]
     ++ optional (installed != [ ]) "curl"
-    ++ optionals settings.docker.enable
-      ([ "docker.io" "docker-compose" ] ++ optional (settings.debian.release == "trixie") "docker-cli");
+    ++ optionals settings.docker.enable [ "docker.io" "docker-compose" ];
 
   # Debian's name for wheel is sudo.
   groups = unique (map (group: if group == "wheel" then "sudo" else group) user.extraGroups

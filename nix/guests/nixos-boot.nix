@@ -34,7 +34,14 @@ in
   };
 
   fileSystems = {
-    "/" = { device = "/dev/disk/by-id/virtio-root"; fsType = "ext4"; autoFormat = true; autoResize = true; options = [ "discard" ]; };
+    "/" = {
+      device = "/dev/disk/by-id/virtio-root";
+      fsType = "ext4";
+      autoFormat = true;
+      autoResize = true;
+      # The disk's unwritten parts read as zeros already, so its inode tables need no clearing.
+      options = [ "discard" "noinit_itable" ];
+    };
     "/nix/.ro-store" = { device = "/dev/disk/by-id/virtio-store"; fsType = "erofs"; options = [ "ro" ]; neededForBoot = true; noCheck = true; };
     "/nix/store".overlay = {
       lowerdir = [ "/nix/.ro-store" ];
@@ -46,8 +53,12 @@ in
   boot = {
     loader.grub.enable = false;
     swraid.enable = false;
-    # A panic ends QEMU, which is how the daemon learns of a failed boot.
-    kernelParams = [ "boot.panic_on_fail" ];
+    kernelParams = [
+      # A panic ends QEMU, which is how the daemon learns of a failed boot.
+      "boot.panic_on_fail"
+      # The console is a log: systemd must not decorate it, or wait for a terminal's answers.
+      "TERM=dumb"
+    ];
     kernelModules = [ "nf_tables" "nft_chain_nat" "nft_redir" "nft_fib_ipv4" ];
     initrd = {
       availableKernelModules = [ "virtio_pci" "virtio_blk" ];
@@ -69,7 +80,11 @@ in
 
   systemd = {
     tpm2.enable = false;
+    # The daemon forces a box off after 60 s, so systemd must give up on a stubborn process before that.
+    settings.Manager.DefaultTimeoutStopSec = lib.mkDefault "20s";
+    sockets.sshd = lib.mkIf config.services.openssh.enable { socketConfig.MaxConnections = 1024; };
     services = {
+      "serial-getty@".enable = false;
       emergency.serviceConfig.ExecStart = [ "" "${config.systemd.package}/bin/systemctl poweroff --force" ];
       sshd-keygen.enable = false;
 
@@ -115,6 +130,11 @@ in
     resolvconf.enable = false;
   };
   services.timesyncd.enable = false;
+
+  # A box gets its machine id after journald has started, and journalctl skips /var/log/journal/OTHER-ID.
+  services.journald.storage = lib.mkDefault "volatile";
+  # Commands belong to no login session, and must keep their shared memory when the last SSH login ends.
+  services.logind.settings.Login.RemoveIPC = lib.mkDefault false;
 
   services.openssh = {
     startWhenNeeded = true;

@@ -60,11 +60,14 @@ def test_a_changed_package_set_keeps_the_boxs_data(project):
     assert "packages" not in box.run("up").stderr
 
 
-@pytest.mark.parametrize("name, said", [
-    ("no-such-package-here", "Unable to locate package no-such-package-here"),
-    ("a; reboot", "a; reboot"),
-    ("--purge", "--purge"),
-])
+@pytest.mark.parametrize(
+    "name, said",
+    [
+        ("no-such-package-here", "Unable to locate package no-such-package-here"),
+        ("a; reboot", "a; reboot"),
+        ("--purge", "--purge"),
+    ],
+)
 def test_a_bad_package_name_is_named(project, name, said):
     assert said in project(config=f'packages.extra = [ "{name}" ];').run("up", check=1).stderr
 
@@ -100,10 +103,12 @@ def test_the_hosts_mirror_is_used_and_its_password_stays_out(tmp_path):
             (tmp_path / folder).mkdir(parents=True)
         (tmp_path / "sources.list").write_text(
             f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://me:{password}@{address} "
-            "bookworm main\n")
+            "bookworm main\n"
+        )
         (tmp_path / "apt.conf").write_text(
             f'Dir::Etc::sourcelist "{tmp_path}/sources.list"; Dir::Etc::sourceparts "-"; Dir::Etc::parts "-";'
-            f'Dir::State::lists "{tmp_path}/lists"; Dir::Cache "{tmp_path}"; APT::Sandbox::User "root";')
+            f'Dir::State::lists "{tmp_path}/lists"; Dir::Cache "{tmp_path}"; APT::Sandbox::User "root";'
+        )
         env = os.environ | {"APT_CONFIG": str(tmp_path / "apt.conf")}
         subprocess.run(["apt-get", "-qq", "update"], env=env, check=True)
         bases = [path for path in CACHE.glob("agentbox/bases/bookworm-*") if path.is_dir()]

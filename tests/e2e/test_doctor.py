@@ -37,9 +37,12 @@ def test_missing_programs_come_with_their_packages(tmp_path):
         assert "nix-bin" in bare.run("doctor", check=1).stdout
     assert not report["ok"]
     checks = by_name(report)
-    for name, status, package in [("nix", "fail", "nix-bin"), ("qemu-img", "fail", "qemu-utils"),
-                                  ("user-namespaces", "warn", "bubblewrap"),
-                                  ("debian-image", "warn", "mmdebstrap")]:
+    for name, status, package in [
+        ("nix", "fail", "nix-bin"),
+        ("qemu-img", "fail", "qemu-utils"),
+        ("user-namespaces", "warn", "bubblewrap"),
+        ("debian-image", "warn", "mmdebstrap"),
+    ]:
         assert (checks[name]["status"], checks[name]["fix"]) == (status, f"sudo apt-get install {package}")
 
 

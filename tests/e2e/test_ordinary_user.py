@@ -47,8 +47,11 @@ def test_the_vm_runs_in_the_users_own_session(user, first_up):
     checks = {check["name"]: check for check in user.json("doctor")["checks"]}
     assert "qemu:///session" in checks["libvirt"]["detail"]
     assert checks["debian-image"]["status"] == "ok"
-    owners = {os.stat(f"/proc/{pid}").st_uid for pid in user.processes()
-              if Path(f"/proc/{pid}/comm").read_text().startswith("qemu-system")}
+    owners = {
+        os.stat(f"/proc/{pid}").st_uid
+        for pid in user.processes()
+        if Path(f"/proc/{pid}/comm").read_text().startswith("qemu-system")
+    }
     assert owners == {user.home.stat().st_uid} and 0 not in owners
 
 

@@ -63,14 +63,29 @@ class Evaluator:
         if with_nixpkgs:
             # As getFlake would, without copying all of nixpkgs to the store.
             root = quote(nixpkgs())
-            source = (f'let self = (import ({root} + "/flake.nix")).outputs {{ inherit self; }}'
-                      f" // {{ outPath = {root}; }}; in self")
+            source = (
+                f'let self = (import ({root} + "/flake.nix")).outputs {{ inherit self; }}'
+                f" // {{ outPath = {root}; }}; in self"
+            )
         self.file.write_text(
             f'let nixpkgs = {source}; hostSystem = "{SYSTEM}"; library = {quote(LIBRARY)}; '
-            f"agentbox = import library {{ inherit nixpkgs; }}; in\n{expression}\n")
+            f"agentbox = import library {{ inherit nixpkgs; }}; in\n{expression}\n"
+        )
         return subprocess.run(
-            [NIX, "--extra-experimental-features", "nix-command flakes", "--store", self.folder / "store",
-             "eval", "--json", "--file", self.file], capture_output=True, text=True)
+            [
+                NIX,
+                "--extra-experimental-features",
+                "nix-command flakes",
+                "--store",
+                self.folder / "store",
+                "eval",
+                "--json",
+                "--file",
+                self.file,
+            ],
+            capture_output=True,
+            text=True,
+        )
 
     def value(self, expression, **options):
         result = self.run(expression, **options)
@@ -85,5 +100,7 @@ class Evaluator:
 
 def flake_outputs(path):
     """Nix text for the outputs of the flake at `path`, given this checkout's library."""
-    return (f"(let flake = import {quote(path)}; self = flake.outputs (builtins.intersectAttrs "
-            "(builtins.functionArgs flake.outputs) { inherit self nixpkgs agentbox; }); in self)")
+    return (
+        f"(let flake = import {quote(path)}; self = flake.outputs (builtins.intersectAttrs "
+        "(builtins.functionArgs flake.outputs) { inherit self nixpkgs agentbox; }); in self)"
+    )

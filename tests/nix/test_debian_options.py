@@ -36,8 +36,13 @@ def test_options_take_effect_and_a_change_keeps_the_users_files(project, tmp_pat
 
     (tmp_path / "ssh").write_text(box.run("ssh-config").stdout)
     alias = (tmp_path / "ssh").read_text().split("Host ", 1)[1].split()[0]
-    login = subprocess.run(["ssh", "-T", "-F", tmp_path / "ssh", alias], input='echo "$USER $TEXT"',
-                           capture_output=True, text=True, check=True)
+    login = subprocess.run(
+        ["ssh", "-T", "-F", tmp_path / "ssh", alias],
+        input='echo "$USER $TEXT"',
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert login.stdout.endswith("ada it's $HOME\n")
 
     box.sh("echo mine >~/notes; echo work >draft")

@@ -26,12 +26,19 @@ def nix(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def system(nix):
-    return nix.value(f"""with {config_of(EVERYTHING)}; {{
+    return nix.value(
+        f"""with {config_of(EVERYTHING)}; {{
       inherit warnings;
       inherit (system.build.agentbox) drvPath manifest;
       fstab = environment.etc.fstab.text;
-      units = builtins.mapAttrs (name: _: systemd.units.${{name}}.text)
-        {{ "agentbox-guest.service" = 1; "sshd.socket" = 1; }};
+      units = builtins.mapAttrs (_: unit: if unit.enable then unit.text else "masked") systemd.units;
+      modules = {{
+        inInitrd = boot.initrd.availableKernelModules ++ boot.initrd.kernelModules;
+        loaded = boot.initrd.kernelModules ++ boot.kernelModules;
+      }};
+      conf = builtins.mapAttrs (name: _: environment.etc."systemd/${{name}}.conf".text)
+        {{ system = 1; journald = 1; logind = 1; }};
+      hosts = system.nssDatabases.hosts;
       initrdUnits = builtins.mapAttrs (_: unit: unit.text) boot.initrd.systemd.units;
       sshd = services.openssh.settings // {{ inherit (services.openssh) extraConfig hostKeys; }};
       user = {{ inherit (users.users.ada) uid home extraGroups hashedPassword; }};
@@ -39,7 +46,9 @@ def system(nix):
       profile = environment.extraInit;
       etc = builtins.attrNames environment.etc;
       hostname = networking.hostName;
-    }}""", with_nixpkgs=True)
+    }}""",
+        with_nixpkgs=True,
+    )
 
 
 def test_the_manifest_names_what_the_daemon_boots(system):
@@ -68,7 +77,50 @@ def test_the_helper_and_sshd_keep_the_boot_contract(system):
     sshd = system["sshd"]
     assert sshd["hostKeys"] == [] and "HostKey /run/agentbox/ssh/host_key" in sshd["extraConfig"]
     assert not sshd["PasswordAuthentication"] and not sshd["KbdInteractiveAuthentication"]
-    assert "resolv.conf" not in system["etc"]
+    assert system["units"]["sshd-keygen.service"] == "masked"
+
+
+def test_the_helper_starts_when_commands_can_run(system):
+    helper, register = (system["units"][f"agentbox-{name}.service"] for name in ("guest", "register-store"))
+    assert "After=basic.target suid-sgid-wrappers.service" in helper and "Before=sysinit.target" in register
+    assert {"virtio_pci", "virtio_blk", "ext4", "erofs", "overlay"} <= set(system["modules"]["inInitrd"])
+    needed = {"virtio_console", "nf_tables", "nft_chain_nat", "nft_redir", "nft_fib_ipv4"}
+    assert needed <= set(system["modules"]["loaded"])
+
+
+def test_nothing_waits_for_a_network_card_or_takes_over_what_the_helper_sets(system):
+    rivals = ["dhcpcd", "firewall", "nftables", "resolvconf", "systemd-networkd", "systemd-resolved"]
+    for name in [*rivals, "systemd-timesyncd", "serial-getty@"]:
+        assert system["units"].get(f"{name}.service", "masked") == "masked", name
+
+
+def test_what_the_helper_writes_in_etc_is_not_in_the_store(system):
+    """A link in /etc can be replaced, but nothing can be made under one, or written through it."""
+    assert not {"resolv.conf", "machine-id", "profile.d", "ssl", "ssl/certs"} & set(system["etc"])
+    assert "ssl/certs/ca-certificates.crt" in system["etc"]
+    assert ". /etc/profile.d/agentbox-net.sh" in system["profile"]
+
+
+def test_a_new_name_and_machine_id_leave_the_system_working(system):
+    assert "myhostname" in system["hosts"]
+    assert "Storage=volatile" in system["conf"]["journald"]
+
+
+def test_logouts_and_shutdowns_do_no_harm(system):
+    assert "RemoveIPC=false" in system["conf"]["logind"]
+    assert "DefaultTimeoutStopSec=20s" in system["conf"]["system"]
+    assert "poweroff --force" in system["units"]["emergency.service"]
+
+
+def test_the_other_architecture_evaluates_without_ssh(nix):
+    other = "aarch64-linux" if SYSTEM == "x86_64-linux" else "x86_64-linux"
+    built = nix.value(
+        f"""with (agentbox.lib.mkDevVm {{
+        hostSystem = "{other}"; extraConfig.agentbox.networking.ssh.enable = false; }}).config;
+      {{ inherit (system.build.agentbox) drvPath system; ssh = systemd.sockets ? sshd; }}""",
+        with_nixpkgs=True,
+    )
+    assert built["drvPath"].endswith(".drv") and (built["system"], built["ssh"]) == (other, False)
 
 
 def test_options_take_effect(system):
@@ -87,11 +139,15 @@ def test_both_evaluators_give_the_same_settings(nix):
       user.name = "ada"; environment.editor = "vi"; development.direnv.enable = true;
       hostShares = [ { hostPath = ".x"; } ]; claudecode = { enable = true; apiKeyFromHost = true; };
     }; }"""
-    settings = nix.value(f"""[ {config_of(module)}.system.build.agentboxSettings
+    settings = nix.value(
+        f"""[ {config_of(module)}.system.build.agentboxSettings
       (agentbox.lib.mkDebianVm {{ inherit hostSystem; extraConfig = {module}; }}).manifest.settings ]""",
-                         with_nixpkgs=True)
+        with_nixpkgs=True,
+    )
     assert [each["networking"].pop("allow") for each in settings] == [
-        ["nix", "claudecode"], ["apt", "npm", "claudecode"]]
+        ["nix", "claudecode"],
+        ["apt", "npm", "claudecode"],
+    ]
     assert settings[0] == settings[1]
 
 
@@ -103,15 +159,20 @@ def test_a_misspelt_option_is_named_with_its_file(nix):
 
 def test_the_example_and_its_apps_evaluate(nix):
     outputs = flake_outputs(REPO / "examples/node-nixos/.agentbox/flake.nix")
-    built, app = nix.value(f"""with {outputs}; [
+    built, app = nix.value(
+        f"""with {outputs}; [
       nixosConfigurations.vm-{SYSTEM}.config.system.build.agentbox.drvPath
-      (agentbox.lib.mkVmApps {{ inherit nixosConfigurations; }}).{SYSTEM}.vm.program ]""", with_nixpkgs=True)
+      (agentbox.lib.mkVmApps {{ inherit nixosConfigurations; }}).{SYSTEM}.vm.program ]""",
+        with_nixpkgs=True,
+    )
     assert built.endswith(".drv") and app.endswith("-agentbox-vm")
 
 
 def test_a_sandbox_profile_takes_packages_and_names(nix):
-    built = nix.value("""(agentbox.lib.mkSandbox { inherit hostSystem;
+    built = nix.value(
+        """(agentbox.lib.mkSandbox { inherit hostSystem;
       extraConfig = { pkgs, ... }: { agentbox.packages.extra = [ pkgs.jq "ripgrep" ]; }; }).manifest""",
-                      with_nixpkgs=True)
+        with_nixpkgs=True,
+    )
     assert built["settings"]["packages"]["extra"] == ["jq", "ripgrep"]
     assert built["sandbox"]["profile"].endswith("-agentbox-profile")

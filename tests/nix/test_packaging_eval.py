@@ -16,12 +16,15 @@ def nix(tmp_path_factory):
 
 
 def test_package_shell_and_checks(nix):
-    outputs = nix.value(f"""let flake = {FLAKE}; package = flake.packages.{SYSTEM}.default; in {{
+    outputs = nix.value(
+        f"""let flake = {FLAKE}; package = flake.packages.{SYSTEM}.default; in {{
       inherit (package) version;
       library = builtins.attrNames flake.lib == builtins.attrNames agentbox.lib && flake ? nixosModules;
       derivations = map (output: output.drvPath) ([ package flake.devShells.{SYSTEM}.default ]
         ++ builtins.attrValues flake.checks.{SYSTEM});
-    }}""", with_nixpkgs=True)
+    }}""",
+        with_nixpkgs=True,
+    )
     printed = subprocess.check_output([BUILD / "agentbox", "--version"], text=True)
     assert printed.split()[1] == outputs["version"]
     assert outputs["library"] and len(set(outputs["derivations"])) == 4
@@ -29,7 +32,8 @@ def test_package_shell_and_checks(nix):
 
 def test_home_manager_module(nix):
     """Home Manager is no input of ours, so the options of its that the module uses are declared here."""
-    config = nix.value(f"""let inherit (nixpkgs) lib; in (lib.evalModules {{ modules = [
+    config = nix.value(
+        f"""let inherit (nixpkgs) lib; in (lib.evalModules {{ modules = [
       {FLAKE}.homeManagerModules.default
       {{
         _module.args.pkgs = nixpkgs.legacyPackages.{SYSTEM};
@@ -39,7 +43,9 @@ def test_home_manager_module(nix):
         home = {{ packages = [ ]; profileDirectory = "/profile"; }};
         xdg = {{ configFile = null; stateHome = "/state"; cacheHome = "/cache"; }};
       }}; }}
-    ]; }}).config.xdg.configFile""", with_nixpkgs=True)
+    ]; }}).config.xdg.configFile""",
+        with_nixpkgs=True,
+    )
     assert config["systemd/user/agentboxd.socket"]["source"].endswith("/share/systemd/user/agentboxd.socket")
     text = config["systemd/user/agentboxd.service.d/environment.conf"]["text"]
     assert r'"NOTE=100%% \"so\""' in text and ":/profile/bin:" in text and '"XDG_STATE_HOME=/state"' in text

@@ -37,8 +37,11 @@ def gathered(host, tmp_path_factory):
 def standin(host, gathered):
     files = {".agentbox/flake.nix": FLAKE % (gathered, "first"), "README": "hello\n"}
     box = host.project(files=files, git=True)
-    shutil.copytree(Path(__file__).parent, box.path / ".agentbox/standin",
-                    ignore=shutil.ignore_patterns("*.py", "__pycache__"))
+    shutil.copytree(
+        Path(__file__).parent,
+        box.path / ".agentbox/standin",
+        ignore=shutil.ignore_patterns("*.py", "__pycache__"),
+    )
     box.run("up", "--yes")
     yield box
     box.destroy()
@@ -47,7 +50,10 @@ def standin(host, gathered):
 def test_commands_run_with_nothing_at_a_fixed_path(standin):
     assert standin.sh("echo /bin/* /usr/*/* /lib* /sbin*") == "/bin/sh /usr/bin/env /lib* /sbin*\n"
     assert standin.sh('echo "$(hostname) $(id -un) $(id -g) $PATH"; pwd; cat README').splitlines() == [
-        "standin dev 100 /run/current-system/sw/bin", "/home/dev/project", "hello"]
+        "standin dev 100 /run/current-system/sw/bin",
+        "/home/dev/project",
+        "hello",
+    ]
     assert standin.sh("git log --format=%s") == "Begin\n"
     mounts = {line.split()[1]: line.split()[2] for line in standin.sh("cat /proc/mounts").splitlines()}
     assert (mounts["/"], mounts["/nix/.ro-store"], mounts["/nix/store"]) == ("ext4", "erofs", "overlay")
@@ -83,5 +89,9 @@ def test_a_new_image_keeps_all_but_what_the_box_added_to_nix(standin, gathered):
     standin.write(".agentbox/flake.nix", FLAKE % (gathered, "second"))
     standin.run("up", "--yes")
     assert standin.sh("grep IMAGE /etc/profile; cat /var/data ~/notes draft").splitlines() == [
-        "export IMAGE='second'", "kept", "mine", "work"]
+        "export IMAGE='second'",
+        "kept",
+        "mine",
+        "work",
+    ]
     standin.sh("test ! -e /nix/store/added && test ! -e /nix/var")
