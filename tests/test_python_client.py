@@ -60,7 +60,11 @@ def test_the_backend(project):
             == "a\nb\n[timed out after 1 s]"
         )
         assert f"{box.workspace}/sum.sh" in [entry["path"] for entry in sandbox.ls(box.workspace).entries]
-        assert len(sandbox.glob("*.sh").matches) == 2
+        sandbox.write("folder.sh/deep.sh", "")
+        patterns = ["*.sh", "/*.sh", f"{box.workspace}/*/*.sh"]
+        assert [len(sandbox.glob(pattern).matches) for pattern in patterns] == [3, 2, 1]
+        assert not sandbox.write("/large_tool_results/call", "long").error
+        assert sandbox.read(sandbox.grep("long", "/large_tool_results/").matches[0]["path"]).total_lines == 1
         assert sandbox.grep("total - ").matches[0]["line"] == 5
         window = sandbox.read("sum.sh", 4, 1)
         assert (window.start_line, window.next_offset) == (5, 5) and "total - " in window.file_data["content"]

@@ -110,6 +110,11 @@ function transferError(error: unknown): FileOperationError {
   return code;
 }
 
+/** Deep Agents keeps long results and old messages in two folders at the root, where only root may write. */
+function inBox(path: string): string {
+  return path.replace(/^(?=\/(large_tool_results|conversation_history)(\/|$))/, "/var/tmp/deepagents");
+}
+
 function isoTime(milliseconds: number): string {
   return new Date(Math.max(0, Math.min(milliseconds, 8e15))).toISOString();
 }
@@ -279,7 +284,9 @@ export class AgentboxSandbox implements SandboxBackendProtocolV2, AsyncDisposabl
 
   delete(path: string): Promise<DeleteResult> {
     return reporting(async () => {
-      const { exitCode, stderr } = await this.#call<Output>("exec", { argv: ["rm", "-r", "--", path] });
+      const { exitCode, stderr } = await this.#call<Output>("exec", {
+        argv: ["rm", "-r", "--", inBox(path)],
+      });
       return exitCode === 0 ? { path, filesUpdate: null } : { error: stderr.trim() };
     });
   }
@@ -334,9 +341,10 @@ export class AgentboxSandbox implements SandboxBackendProtocolV2, AsyncDisposabl
     return responses;
   }
 
-  async #call<Result>(method: string, params: object): Promise<Result> {
+  async #call<Result>(method: string, params: Record<string, unknown>): Promise<Result> {
     if (this.#disposal) throw new Error(`the sandbox ${this.id} was disposed of`);
-    return this.#daemon.call<Result>(method, { project: this.#project, box: this.id, ...params });
+    const path = typeof params.path === "string" ? inBox(params.path) : undefined;
+    return this.#daemon.call<Result>(method, { project: this.#project, box: this.id, ...params, path });
   }
 
   async #upload(path: string, bytes: Buffer): Promise<void> {

@@ -9,6 +9,7 @@ import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { AIMessage } from "@langchain/core/messages";
 import { fakeModel } from "@langchain/core/testing";
+import { tool } from "@langchain/core/tools";
 import { createDeepAgent } from "deepagents";
 import { AgentboxSandbox } from "../dist/index.js";
 
@@ -48,6 +49,19 @@ test("an agent fixes the failing test, and the host is unchanged until pull", as
   const { added, modified } = await sandbox.pull();
   assert.deepEqual([added, modified], [["NOTES"], ["sum.sh"]]);
   assert.equal(execFileSync("./test.sh", { cwd: project, encoding: "utf8" }), "passed\n");
+});
+
+test("a long result of another tool is kept in the box", async () => {
+  const report = tool(() => `${"filler\n".repeat(20_000)}the end\n`, { name: "report", schema: {} });
+  const model = fakeModel()
+    .respondWithTools([{ name: "report", args: {}, id: "long" }])
+    .respondWithTools([
+      { name: "read_file", args: { file_path: "/large_tool_results/long.txt", offset: 20_000 } },
+    ])
+    .respond(new AIMessage("Read."));
+  const agent = createDeepAgent({ model, backend: sandbox, tools: [report] });
+  const { messages } = await agent.invoke({ messages: [{ role: "user", content: "Report." }] });
+  assert.match(messages.at(-2).text, /the end/);
 });
 
 test("the network is off", async () => {

@@ -1,6 +1,7 @@
 """A client of agentboxd's socket: JSON-RPC 2.0, one message a line."""
 
 import base64
+import functools
 import json
 import os
 import socket
@@ -160,14 +161,14 @@ class Box:
             connection.request(method, {"project": self.project, "box": self.name, **params})
             return connection.receive()
 
-    @property
+    @functools.cached_property
     def workspace(self) -> str:
         """The folder in the box where commands start and relative paths begin."""
         return str(self.call("fs.ls", limit=1)["path"])
 
     def upload(self, path: str, content: bytes) -> None:
         for at in range(0, len(content) or 1, PIECE):
-            piece = base64.b64encode(content[at:at + PIECE]).decode()
+            piece = base64.b64encode(content[at : at + PIECE]).decode()
             self.call("fs.write", path=path, content=piece, encoding="base64", append=at > 0)
 
     def download(self, path: str) -> bytes:

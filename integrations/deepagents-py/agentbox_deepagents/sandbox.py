@@ -3,7 +3,7 @@
 # deepagents is not installed where the linters run.
 # mypy: disable-error-code="import, misc"
 
-import mimetypes
+import re
 from datetime import datetime, timezone
 
 from deepagents.backends import protocol
@@ -13,6 +13,8 @@ from .client import AgentboxError, Box, Json
 MAX_ITEMS = 20000
 MAX_WINDOW = 1 << 20
 MAX_MEDIA = 10 << 20
+# The files that a model is given whole.
+MEDIA = re.compile(r"\.(png|jpe?g|gif|webp|hei[cf]|mp3|wav|aiff|aac|ogg|flac|mp4|webm|mpe?g|mov|pdf)$", re.I)
 TRANSFER_ERRORS = {
     "not-found": "file_not_found",
     "denied": "permission_denied",
@@ -36,11 +38,9 @@ def file_infos(listing: Json) -> list[protocol.FileInfo]:
     ]
 
 
-def is_media(path: str) -> bool:
-    """Whether a model is given this file whole. TypeScript's .ts is also a video format's extension."""
-    kind = mimetypes.guess_type(path)[0] or ""
-    media = kind.startswith(("image/", "audio/", "video/")) or kind == "application/pdf"
-    return media and not path.lower().endswith((".svg", ".ts", ".mts"))
+def in_box(path: str) -> str:
+    """Deep Agents keeps long results and old messages in two folders at the root, where only root may write."""
+    return re.sub(r"^(?=/(large_tool_results|conversation_history)(/|$))", "/var/tmp/deepagents", path)
 
 
 class AgentboxSandbox(protocol.SandboxBackendProtocol):
@@ -70,7 +70,7 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
 
     def ls(self, path: str) -> protocol.LsResult:
         try:
-            listing = self.box.call("fs.ls", path=path, limit=MAX_ITEMS)
+            listing = self.box.call("fs.ls", path=in_box(path), limit=MAX_ITEMS)
         except AgentboxError as error:
             return protocol.LsResult(error=str(error))
         if listing["truncated"]:
@@ -79,20 +79,20 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
         try:
-            if is_media(file_path):
+            if MEDIA.search(file_path):
                 return self._read_media(file_path)
             return self._read_lines(file_path, max(offset, 0), max(limit, 0))
         except AgentboxError as error:
             return protocol.ReadResult(error=str(error))
 
     def _read_media(self, path: str) -> protocol.ReadResult:
-        result = self.box.call("fs.read", path=path, encoding="base64", maxBytes=MAX_MEDIA)
+        result = self.box.call("fs.read", path=in_box(path), encoding="base64", maxBytes=MAX_MEDIA)
         if "nextOffset" in result:
             return protocol.ReadResult(error=f"{path} is over the limit of 10 MiB for a model")
         return protocol.ReadResult(file_data=protocol.FileData(content=result["content"], encoding="base64"))
 
     def _read_lines(self, path: str, offset: int, limit: int) -> protocol.ReadResult:
-        result = self.box.call("fs.read", path=path, offset=offset, limit=limit, maxBytes=MAX_WINDOW)
+        result = self.box.call("fs.read", path=in_box(path), offset=offset, limit=limit, maxBytes=MAX_WINDOW)
         content = result["content"] + (
             "[... the rest of this line is cut ...]" if result["truncated"] else ""
         )
@@ -111,7 +111,7 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
 
     def write(self, file_path: str, content: str) -> protocol.WriteResult:
         try:
-            self.box.upload(file_path, content.encode(errors="replace"))
+            self.box.upload(in_box(file_path), content.encode(errors="replace"))
         except AgentboxError as error:
             return protocol.WriteResult(error=str(error))
         return protocol.WriteResult(path=file_path)
@@ -120,14 +120,16 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> protocol.EditResult:
         try:
-            result = self.box.call("fs.edit", path=file_path, old=old_string, new=new_string, all=replace_all)
+            result = self.box.call(
+                "fs.edit", path=in_box(file_path), old=old_string, new=new_string, all=replace_all
+            )
         except AgentboxError as error:
             return protocol.EditResult(error=str(error))
         return protocol.EditResult(path=file_path, occurrences=result["replacements"])
 
     def delete(self, file_path: str) -> protocol.DeleteResult:
         try:
-            result = self.box.call("exec", argv=["rm", "-r", "--", file_path])
+            result = self.box.call("exec", argv=["rm", "-r", "--", in_box(file_path)])
         except AgentboxError as error:
             return protocol.DeleteResult(error=str(error))
         if result["exitCode"]:
@@ -135,18 +137,24 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
         return protocol.DeleteResult(path=file_path)
 
     def glob(self, pattern: str, path: str | None = None) -> protocol.GlobResult:
+        """By the protocol, a bare name matches at any depth, and a leading slash means the search's root."""
+        pattern = pattern if "/" in pattern else f"**/{pattern}"
         try:
-            listing = self.box.call("fs.glob", pattern=pattern, path=path, limit=MAX_ITEMS)
+            root = in_box(path) if path else self.box.workspace
+            listing = self.box.call("fs.glob", pattern=pattern, path=root, limit=MAX_ITEMS)
         except AgentboxError as error:
             return protocol.GlobResult(error=str(error))
-        return protocol.GlobResult(matches=file_infos(listing), truncated=listing["truncated"])
+        files = [info for info in file_infos(listing) if not info["is_dir"]]
+        return protocol.GlobResult(matches=files, truncated=listing["truncated"])
 
     def grep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> protocol.GrepResult:
         limit = min(max_count or MAX_ITEMS, MAX_ITEMS)
         try:
-            result = self.box.call("fs.grep", pattern=pattern, path=path, glob=glob, limit=limit)
+            result = self.box.call(
+                "fs.grep", pattern=pattern, path=path and in_box(path), glob=glob, limit=limit
+            )
         except AgentboxError as error:
             return protocol.GrepResult(error=str(error))
         return protocol.GrepResult(matches=result["matches"], truncated=result["truncated"])
@@ -155,7 +163,7 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
         responses = [protocol.FileUploadResponse(path=path) for path, _ in files]
         for response, (path, content) in zip(responses, files):
             try:
-                self.box.upload(path, content)
+                self.box.upload(in_box(path), content)
             except AgentboxError as error:
                 response.error = TRANSFER_ERRORS.get(error.kind or "", str(error))
         return responses
@@ -164,7 +172,7 @@ class AgentboxSandbox(protocol.SandboxBackendProtocol):
         responses = [protocol.FileDownloadResponse(path=path) for path in paths]
         for response in responses:
             try:
-                response.content = self.box.download(response.path)
+                response.content = self.box.download(in_box(response.path))
             except AgentboxError as error:
                 response.error = TRANSFER_ERRORS.get(error.kind or "", str(error))
         return responses
