@@ -93,40 +93,6 @@ int launch_start(Launch *launch, Error **error) {
     return process_spawn(&command, &launch->process, error);
 }
 
-static bool setting_is(const char *path, const char *value) {
-    AUTO_BUF Buf text = {0};
-    return file_read(path, 4 * KIB, &text, NULL) == 0 && streq(buf_text(&text), value);
-}
-
-const char *namespace_advice(const char *said) {
-    static const char *const signs[] = {"namespace",   "uid map",       "uid_map",
-                                        "RTM_NEWADDR", "not permitted", "setgroups"};
-    bool refused = false;
-    for (size_t i = 0; i < COUNT(signs); i++)
-        refused |= strstr(said, signs[i]) != NULL;
-    if (!refused)
-        return NULL;
-    if (setting_is("/proc/sys/user/max_user_namespaces", "0\n") || strstr(said, "ENOSPC") ||
-        strstr(said, "No space left"))
-        return "This host allows no more user namespaces, and a bubblewrap box needs them. As root, run\n"
-               "  sysctl user.max_user_namespaces=15000";
-    if (setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n"))
-        return "AppArmor forbids unprivileged user namespaces on this host, and a bubblewrap box needs "
-               "them.\n"
-               "To allow them for bwrap alone, put this in /etc/apparmor.d/bwrap and run `systemctl reload "
-               "apparmor`:\n"
-               "  abi <abi/4.0>,\n  profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }";
-    if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
-        return "This host forbids unprivileged user namespaces, and a bubblewrap box needs them. As root, "
-               "run\n"
-               "  sysctl kernel.unprivileged_userns_clone=1";
-    if (strstr(said, "namespace") || strstr(said, "mount proc"))
-        return "This host refuses the user namespaces that a bubblewrap box needs. In a container, start "
-               "that\n"
-               "with --privileged; otherwise look for a seccomp, AppArmor or SELinux rule against them.";
-    return NULL;
-}
-
 static int explain(const Buf *errors, Error **error) {
     const char *tail = text_tail(buf_text(errors), 8);
     AUTO_FREE char *said = xstrndup(tail, strlen(tail) - str_ends(tail, "\n"));

@@ -29,5 +29,6 @@ void launch_clear(Launch *launch);
 /* Ends a bwrap with all that runs in it, and reaps it. */
 void launch_kill(Process *process);
 
-/* The cause and the fix, if what bwrap said is the host's refusal of namespaces; else NULL. */
+/* advice.c: the cause and the fix, if what bwrap said is the host's refusal of namespaces; else NULL. The
+ * text lasts until the next call. */
 const char *namespace_advice(const char *said);

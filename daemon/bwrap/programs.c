@@ -21,7 +21,7 @@ static const struct {
     {"pyvenv.cfg", "bin lib lib64 pyvenv.cfg"},
     {"conda-meta", "bin condabin lib libexec include share ssl"},
     {"Cellar", "bin sbin lib include share opt Cellar"},
-    {"shims", "."}, /* pyenv, rbenv, asdf, mise */
+    {"shims", "."}, /* pyenv, rbenv */
     {"bin/python3", "bin lib include"},
     {"lib/node_modules", "bin lib/node_modules include/node"},
     {"pkg/tool", "bin pkg lib src go.env VERSION"},  /* Go */
@@ -116,6 +116,22 @@ static void show_toolchains(Layout *layout) {
     json_set_str(layout->variables, "RUSTUP_HOME", folder);
 }
 
+/* pnpm's programs are scripts, which run packages from its own folder. */
+static void show_pnpm_packages(Layout *layout, const char *folder) {
+    AUTO_FREE char *home = streq(path_name(folder), "bin") ? path_parent(folder) : xstrdup(folder);
+    AUTO_FREE char *global = strf("%s/global", home);
+    AUTO_FREE char *store = strf("%s/store", home);
+    AUTO_STRV Strv versions = {0};
+    if (!str_ends(home, "pnpm") || !file_exists(global))
+        return;
+    layout_show(layout, global);
+    dir_list(store, &versions, NULL);
+    for (size_t i = 0; i < versions.count; i++) {
+        AUTO_FREE char *links = strf("%s/%s/links", store, versions.items[i]);
+        layout_show(layout, links);
+    }
+}
+
 static bool may_show(const Layout *layout, const char *folder, const char *real) {
     /* A folder in a project may be a link of a box's making. */
     if (layout_is_private(layout, folder) || layout_is_private(layout, real))
@@ -140,6 +156,7 @@ void layout_add_programs(Layout *layout, const char *path) {
             show_folder(layout, real);
         if (has(real, "rustup"))
             show_toolchains(layout);
+        show_pnpm_packages(layout, real);
         strv_add(&layout->path, folder);
     }
 }

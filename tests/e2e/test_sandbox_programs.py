@@ -52,6 +52,19 @@ def test_a_global_npm_package_under_the_home_starts(owner):
     assert run_with(owner, [prefix / "bin", runtime.parent], text) == "1.2.3\n"
 
 
+@pytest.mark.parametrize("programs", [".", "bin"])
+def test_a_global_pnpm_package_starts(owner, programs):
+    pnpm = owner.home / f"{len(programs)}/pnpm"
+    put(owner, pnpm / "store/v11/links/tool/data", "from the store\n")
+    put(owner, pnpm / "store/v11/files/other", "of another project")
+    put(owner, pnpm / programs / "tool", f"#!/bin/sh\ncat {pnpm}/global/tool/data", 0o755)
+    (pnpm / "global").mkdir()
+    (pnpm / "global/tool").symlink_to("../store/v11/links/tool")
+    assert (
+        run_with(owner, [pnpm / programs], f"tool && test ! -e {pnpm}/store/v11/files") == "from the store\n"
+    )
+
+
 def test_nothing_beside_a_program_is_shown(owner):
     home = owner.home
     put(owner, home / "bin/tool", "#!/bin/sh\necho tool", 0o755)
