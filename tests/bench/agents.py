@@ -4,6 +4,7 @@ import json
 
 from agentkit import PACKAGE, Mcp, node_problem
 from bench.runner import Bench
+from bench.turns import in_turns
 from harness import Box
 
 # 10,000 files of 60 lines; one file in a hundred holds the word that is looked for.
@@ -19,10 +20,10 @@ MAKE_TREE = """mkdir /tmp/tree && cd /tmp/tree && mkdir $(seq 0 99) && awk 'BEGI
 
 
 def commands_and_files(bench: Bench, box: Box, runs: int) -> None:
-    cli = bench.time(bench.command(box, box.argv("exec", "-c", "true")), runs)
+    command = bench.command(box, box.argv("exec", "-c", "true"))
     with Mcp(box) as mcp:
         assert mcp.call("exec", command="true").endswith("[exit status 0]")
-        ours = bench.time(lambda: mcp.call("exec", command="true"), runs)
+        ours, cli = in_turns(bench, runs, lambda: mcp.call("exec", command="true"), command)
     bench.within(f"MCP exec, {box.backend}", ours, "exec -c", cli, factor=1.2)
     if problem := node_problem():
         bench.skip(f"Deep Agents, {box.backend}", problem)
@@ -51,12 +52,13 @@ def search(bench: Bench, box: Box, runs: int) -> None:
             )
 
         measure = f"grep for {kind} in 10,000 files, {box.backend}"
-        bench.faster(measure, bench.time(ours, runs), "grep -r", bench.time(theirs, runs), by=1)
+        times = in_turns(bench, runs, ours, theirs)
+        bench.faster(measure, times[0], "grep -r", times[1], by=1)
 
 
 def run(bench: Bench) -> None:
     for backend, runs in [("bwrap", 300), ("vm", 60)]:
         box = bench.host.project(backend).up()
         commands_and_files(bench, box, runs)
-        search(bench, box, runs // 15)
+        search(bench, box, runs // 20)
         box.destroy()

@@ -1,11 +1,13 @@
 """The bubblewrap backend, against bare bwrap and Anthropic's sandbox runtime."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Optional
+from typing import Any, Optional
 
 from bench.runner import Bench
+from bench.turns import in_turns
 from harness import CACHE, REPOSITORY, Box
 
 SRT = "@anthropic-ai/sandbox-runtime@0.0.78"
@@ -22,31 +24,40 @@ def find_srt() -> Optional[Path]:
     return program
 
 
+def cloned_project(bench: Bench, files: dict[str, Any]) -> Box:
+    """Its objects are packed, as after a clone. Left to itself, git would pack them while we measure."""
+    box = bench.host.project("bwrap", files=files)
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Begin"], ["gc", "-q"]):
+        box.git("-c", "gc.auto=0", *words)
+    os.sync()
+    return box
+
+
 def throw_away(bench: Bench, box: Box, size: str, by: int, srt: Optional[Path]) -> None:
-    measure = f"run -- true, {size}"
-    ours = bench.time(bench.command(box, box.argv("run", "--", "true")), 30)
-    if srt:
-        bench.faster(measure, ours, "srt", bench.time(bench.command(box, [srt, "true"]), 15), by=by)
-    else:
-        bench.skip(measure, "srt needs npm, socat and ripgrep")
+    if not srt:
+        bench.skip(f"run -- true, {size}", "srt needs npm, socat and ripgrep")
+        return
+    ways = {"run -- true": by, "run --write -- true": None, "run -- touch new": None}
+    works = [bench.command(box, box.argv(*way.split())) for way in ways]
+    theirs, *times = in_turns(bench, 12, bench.command(box, [srt, "true"]), *works)
+    for (way, target), ours in zip(ways.items(), times):
+        bench.faster(f"{way}, {size}", ours, "srt true", theirs, by=target)
+
+
+def against_host(bench: Bench, box: Box, runs: int, argv: list[str], prefix: list[str]) -> list[float]:
+    inside = bench.command(box, box.argv("exec", "--", *argv))
+    return in_turns(bench, runs, inside, bench.command(box, [*prefix, *argv]))
 
 
 def run(bench: Bench) -> None:
     sources = {f"proto/{path.name}": path.read_bytes() for path in (REPOSITORY / "proto").glob("*.[ch]")}
-    box = bench.host.project("bwrap", files=sources, git=True).up()
-    box.exec("true")
-    ours = bench.time(bench.command(box, box.argv("exec", "--", "true")), 150)
-    bare = bench.time(bench.command(box, [*BARE, "true"]), 150)
+    box = cloned_project(bench, sources).up()
+    ours, bare = against_host(bench, box, 300, ["true"], BARE)
     bench.faster("exec -- true, in a sandbox", ours, "bare bwrap", bare, by=2)
-
-    # In turns, and the best of each, because 5% is less than a busy machine's drift.
-    inside = bench.command(box, box.argv("exec", "--", "sh", "-c", COMPILE))
-    outside = bench.command(box, ["sh", "-c", COMPILE])
-    rounds = [(bench.time(inside, 1), bench.time(outside, 1)) for _ in range(2 if bench.quick else 5)]
-    ours, theirs = map(min, zip(*rounds))
+    ours, theirs = against_host(bench, box, 7, ["sh", "-c", COMPILE], [])
     bench.within("a compile, in a sandbox", ours, "the host", theirs, factor=1.05)
 
     srt = find_srt()
     throw_away(bench, box, f"{len(sources)} files", 10, srt)
     many = {f"src/{n // 50}/{n}.c": f"int value_{n} = {n};\n" * 100 for n in range(10000)}
-    throw_away(bench, bench.host.project("bwrap", files=many, git=True), "10,000 files", 1, srt)
+    throw_away(bench, cloned_project(bench, many), "10,000 files", 1, srt)
