@@ -34,7 +34,7 @@ def test_history_is_bounded_and_survives_a_crash(own_host):
     with box.popen("exec", "--", "sleep", "60"):
         wait_until(lambda: box.json("history")["entries"])
         own_host.kill_daemon()
-    log, = own_host.state.glob("**/history")
+    (log,) = own_host.state.glob("**/history")
     with log.open("a") as torn:
         torn.write('{"version":1,"id":"to')
     box.exec("true")

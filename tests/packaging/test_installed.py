@@ -24,23 +24,38 @@ def do_the_main_job(prefix):
 def test_from_the_deb(tmp_path):
     subprocess.run(["dpkg-deb", "--extract", deb(), tmp_path], check=True)
     usr = tmp_path.resolve() / "usr"
-    for path in ["man/man1/agentbox.1.gz", "man/man1/agentboxd.1.gz", "bash-completion/completions/agentbox",
-                 "zsh/vendor-completions/_agentbox", "fish/vendor_completions.d/agentbox.fish",
-                 "doc/agentbox/copyright"]:
+    for path in [
+        "man/man1/agentbox.1.gz",
+        "man/man1/agentboxd.1.gz",
+        "bash-completion/completions/agentbox",
+        "zsh/vendor-completions/_agentbox",
+        "fish/vendor_completions.d/agentbox.fish",
+        "doc/agentbox/copyright",
+    ]:
         assert (usr / "share" / path).stat().st_size
     assert "\nExecStart=/usr/bin/agentboxd\n" in (usr / "lib/systemd/user/agentboxd.service").read_text()
     assert {"libvirt0", "libvirt-daemon-driver-qemu", "bubblewrap", "git"} <= set(depends())
     do_the_main_job(usr)
 
 
+@pytest.mark.slow
 def test_from_a_clone(tmp_path):
     if not (REPOSITORY / ".git").exists():
         pytest.skip("the source is not a git checkout")
     clone, prefix = tmp_path / "clone", tmp_path.resolve() / "a prefix"
-    for argv in (["git", "clone", "-q", REPOSITORY.as_uri(), clone],
-                 ["meson", "setup", clone / "build", clone, f"--prefix={prefix}", "--buildtype=plain",
-                  "-Dtests=false"],
-                 ["meson", "install", "-C", clone / "build"],
-                 ["rm", "-rf", clone]):
+    for argv in (
+        ["git", "clone", "-q", REPOSITORY.as_uri(), clone],
+        [
+            "meson",
+            "setup",
+            clone / "build",
+            clone,
+            f"--prefix={prefix}",
+            "--buildtype=plain",
+            "-Dtests=false",
+        ],
+        ["meson", "install", "-C", clone / "build"],
+        ["rm", "-rf", clone],
+    ):
         subprocess.run(argv, check=True)
     do_the_main_job(prefix)

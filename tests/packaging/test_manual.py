@@ -102,8 +102,11 @@ LINES = {
 def complete(shell, line, folder):
     scripts = BUILD / "packaging"
     fish = f"source {shlex.quote(str(scripts / 'agentbox.fish'))}; complete -C {shlex.quote(line)}"
-    argv = {"bash": ["-c", BASH, "bash", scripts, line], "zsh": ["-fc", ZSH + ":", "zsh", scripts, line],
-            "fish": ["--no-config", "-c", fish]}[shell]
+    argv = {
+        "bash": ["-c", BASH, "bash", scripts, line],
+        "zsh": ["-fc", ZSH + ":", "zsh", scripts, line],
+        "fish": ["--no-config", "-c", fish],
+    }[shell]
     (folder / "offered").write_text("")
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "HOME": str(folder / "home")}
     text = output(shell, *argv, cwd=folder, env=env)

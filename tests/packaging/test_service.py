@@ -1,6 +1,6 @@
 """The user service, under the real systemd and logind of a Debian box that has the .deb installed.
 
-The boxes inside it are sandboxes. AGENTBOX_TEST_NESTED=1 adds VMs, which takes some minutes.
+The boxes inside it are sandboxes. AGENTBOX_TEST_NESTED=1 adds VMs, which takes much longer.
 """
 import json
 import os
@@ -42,8 +42,10 @@ class Machine:
         return json.loads(self.sh(f"agentbox -C {project} status --json"))
 
     def add_project(self, name, text):
-        self.sh(f"mkdir -p {name}/.agentbox; cat >{name}/.agentbox/flake.nix; agentbox -C {name} allow",
-                input=text)
+        self.sh(
+            f"mkdir -p {name}/.agentbox; cat >{name}/.agentbox/flake.nix; agentbox -C {name} allow",
+            input=text,
+        )
 
     def inside(self, project, text):
         return self.sh(f"agentbox -C {project} exec -c {shlex.quote(text)}")
@@ -65,8 +67,10 @@ def machine(host):
     # QEMU and libvirt's daemons take long to install, and only the nested VMs need them.
     names = [name for name in depends() if NESTED or name.startswith("lib") and "daemon" not in name]
     names += ["bubblewrap", "nix-bin", "dbus-user-session", "polkitd"]
-    box = host.project(config=f"""debian.release = "{release}"; vm.memorySize = {2048 if NESTED else 1024};
-                                  packages.extra = [ {" ".join(map(json.dumps, names))} ];""")
+    box = host.project(
+        config=f"""debian.release = "{release}"; vm.memorySize = {2048 if NESTED else 1024};
+                                  packages.extra = [ {" ".join(map(json.dumps, names))} ];"""
+    )
     try:
         machine = Machine(box.up())
         box.run("cp", deb(), "box:/tmp/agentbox.deb")
@@ -108,11 +112,13 @@ def test_the_users_own_unit_is_left_alone(own_host, command):
     assert unit.read_text() == "[Service]\n"
 
 
+@pytest.mark.slow
 def test_the_deb_brings_sound_units_and_the_account(machine):
     assert machine.sh("id -u libvirt-qemu") == "64055"
     assert machine.sh("systemd-analyze --user --man=no verify /usr/lib/systemd/user/agentboxd.* 2>&1") == ""
 
 
+@pytest.mark.slow
 def test_install_takes_over_and_uninstall_hands_back(machine):
     machine.sh("agentbox service uninstall")
     alive, first = mark(machine, "sandbox"), machine.daemon()
@@ -130,6 +136,7 @@ def test_install_takes_over_and_uninstall_hands_back(machine):
     assert alive() and machine.property("ActiveState") == "inactive"
 
 
+@pytest.mark.slow
 def test_a_service_that_cannot_start_is_taken_back(machine):
     machine.sh("agentbox service uninstall; agentbox daemon stop")
     said = machine.sh("! XDG_STATE_HOME=/dev/null agentbox service install 2>&1")
@@ -137,6 +144,7 @@ def test_a_service_that_cannot_start_is_taken_back(machine):
     assert machine.status("sandbox")["backend"] == "bwrap"
 
 
+@pytest.mark.slow
 def test_the_socket_starts_the_service(service):
     service.sh("agentbox daemon stop")
     wait_until(lambda: service.property("ActiveState") == "inactive")
@@ -145,6 +153,7 @@ def test_the_socket_starts_the_service(service):
     assert service.sh("stat -c %a $XDG_RUNTIME_DIR/agentbox/{,agentboxd.sock}").split() == ["700", "600"]
 
 
+@pytest.mark.slow
 def test_a_box_has_its_own_scope_and_outlives_the_service(service):
     service.sh("agentbox -C sandbox restart")
     alive = mark(service, "sandbox")
@@ -158,10 +167,36 @@ def test_a_box_has_its_own_scope_and_outlives_the_service(service):
     assert alive()
 
 
+RAISE_LIMITS = """mkdir -p /tmp/group && mount -t cgroup2 none /tmp/group && cd /tmp/group && mkdir below &&
+    echo $$ > below/cgroup.procs && unshare -C sh -c 'echo max > memory.max; echo max > pids.max; echo tried'"""
+
+
+@pytest.mark.slow
+def test_a_boxs_limits_hold(service):
+    assert service.inside("sandbox", shlex.join(["unshare", "-UrmC", "sh", "-c", RAISE_LIMITS])) == "tried"
+    assert service.status("sandbox")["limits"] == {"memoryBytes": 300 << 20, "tasks": 8192}
+    alive = mark(service, "sandbox")
+    assert service.inside("sandbox", "dd if=/dev/zero of=/dev/null bs=400M count=1; echo $?") == "137"
+    assert alive()
+
+
+@pytest.mark.slow
+def test_a_run_leaves_no_scope(service):
+    def scopes():
+        return service.sh("systemctl --user list-units --all --no-legend 'agentbox-*.scope'")
+
+    before = scopes()
+    service.sh("mkdir -p plain; agentbox -C plain run --write -- touch made; rm plain/made; rmdir plain")
+    wait_until(lambda: scopes() == before)
+
+
+@pytest.mark.slow
 def test_the_watchdog_is_fed_and_replaces_a_hung_daemon(service):
-    service.sh(f"""mkdir {UNITS}/agentboxd.service.d
+    service.sh(
+        f"""mkdir {UNITS}/agentboxd.service.d
         printf '[Service]\\nWatchdogSec=3\\nWatchdogSignal=KILL\\n' >{UNITS}/agentboxd.service.d/quick.conf
-        systemctl --user daemon-reload; systemctl --user restart agentboxd""")
+        systemctl --user daemon-reload; systemctl --user restart agentboxd"""
+    )
     try:
         pid, first = service.property("MainPID"), service.property("WatchdogTimestampMonotonic")
         wait_until(lambda: service.property("WatchdogTimestampMonotonic") != first)
@@ -169,10 +204,13 @@ def test_the_watchdog_is_fed_and_replaces_a_hung_daemon(service):
         service.sh(f"kill -STOP {pid}")
         wait_until(lambda: service.property("MainPID") not in (pid, "0"))
     finally:
-        service.sh(f"rm -r {UNITS}/agentboxd.service.d; systemctl --user daemon-reload; "
-                   "systemctl --user reset-failed; systemctl --user restart agentboxd")
+        service.sh(
+            f"rm -r {UNITS}/agentboxd.service.d; systemctl --user daemon-reload; "
+            "systemctl --user reset-failed; systemctl --user restart agentboxd"
+        )
 
 
+@pytest.mark.slow
 def test_logout_stops_boxes_before_their_scopes(service):
     service.sh("agentbox -C sandbox up")
     box = service.status("sandbox")["id"]
@@ -183,6 +221,7 @@ def test_logout_stops_boxes_before_their_scopes(service):
     assert service.status("sandbox")["state"] == "stopped"
 
 
+@pytest.mark.slow
 def test_shutdown_waits_until_the_boxes_are_stopped(service):
     service.sh("agentbox -C sandbox up")
     wait_until(lambda: "Saving the boxes" in service.sh("systemd-inhibit --list --mode=delay"))
@@ -200,14 +239,16 @@ def nested(machine):
         pytest.skip("a VM inside a VM takes minutes; set AGENTBOX_TEST_NESTED=1")
     builder = [REPOSITORY / "daemon/image/debian/build-image", CACHE / "agentbox", "bookworm", "", ""]
     image = subprocess.check_output(builder, text=True).strip()
-    with subprocess.Popen(["tar", "-cSC", os.path.dirname(image), os.path.basename(image)],
-                          stdout=subprocess.PIPE) as tar:
+    with subprocess.Popen(
+        ["tar", "-cSC", os.path.dirname(image), os.path.basename(image)], stdout=subprocess.PIPE
+    ) as tar:
         machine.sh("mkdir -p .cache/agentbox/images; tar -xC .cache/agentbox/images", stdin=tar.stdout)
     machine.add_project("vm", flake("vm", "vm.memorySize = 256; vm.cores = 1;"))
     machine.sh("agentbox service install; agentbox -C vm up")
     return mark(machine, "vm")
 
 
+@pytest.mark.slow
 def test_a_vm_and_libvirt_leave_the_service(nested, service):
     status = service.status("vm")
     assert f"/agentbox-{status['id']}-" in service.sh(f"cat /proc/{status['pid']}/cgroup")
@@ -217,8 +258,10 @@ def test_a_vm_and_libvirt_leave_the_service(nested, service):
     assert nested() and service.status("vm")["pid"] == status["pid"]
 
 
+@pytest.mark.slow
 def test_a_vms_clock_follows_the_host(nested, service):
     """A box cannot sleep, but the kernel reports a wake-up just as it does this jump."""
+
     def right():
         before, guest, after = service.sh("date +%s; agentbox -C vm exec -- date +%s; date +%s").split()
         return int(before) - 2 <= int(guest) <= int(after) + 2
@@ -228,6 +271,7 @@ def test_a_vms_clock_follows_the_host(nested, service):
     wait_until(right, 20, "the right time")
 
 
+@pytest.mark.slow
 def test_a_vm_keeps_its_memory_over_a_shutdown(nested, service):
     assert nested()
     service.power_cycle()
