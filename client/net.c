@@ -96,7 +96,9 @@ static void print_log(Json *result) {
         time_t seconds = json_int(entry, "time", 0);
         strftime(when, sizeof(when), "%F %T", localtime(&seconds));
         strv_add(&cells, when, json_str(entry, "outcome"));
-        strv_take(&cells, strf("%s:%d", json_str(entry, "host"), (int)json_int(entry, "port", 0)));
+        const char *host = json_str(entry, "host");
+        strv_take(&cells,
+                  strf(strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, (int)json_int(entry, "port", 0)));
         strv_take(&cells, text_size((uint64_t)json_int(entry, "sent", 0)));
         strv_take(&cells, text_size((uint64_t)json_int(entry, "received", 0)));
         strv_add(&cells, json_flag(entry, "open") ? "open" : json_str(entry, "reason") ?: "");

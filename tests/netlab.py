@@ -5,6 +5,7 @@ The daemon runs in `home`, and the servers and the name server in `world`. It ta
 import contextlib
 import copy
 import ctypes
+import gzip
 import http.server
 import json
 import os
@@ -78,6 +79,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(bytes(int(rest[:-1])))
         elif route == "echo":
             self.reply(fields, Echo=self.headers.get("Authorization", ""))
+        elif route == "gzip":
+            self.reply(gzip.compress(fields), **{"Content-Encoding": "gzip"})
         elif route == "dribble":
             self.chunks(fields[i:i + 3] for i in range(0, len(fields), 3))
         elif route == "events":
@@ -110,7 +113,7 @@ class NameServer(socketserver.BaseRequestHandler):
             labels.append(query[at + 1:at + 1 + query[at]].decode())
             at += query[at] + 1
         self.server.lab.lookups.append(".".join(labels))
-        address = ADDRESSES.get(labels[0], PUBLIC) if labels[-1] == "test" else None
+        address = self.server.lab.addresses.get(labels[0], PUBLIC) if labels[-1] == "test" else None
         record = (
             b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(address)
             if address and query[at + 2] == 1
@@ -145,6 +148,7 @@ class Lab(Host):
         }
         self.env |= {"SSL_CERT_FILE": str(self.root / "ca.pem"), "LAB_TOKEN": FROM_ENV}
         self.requests, self.lookups, self.connections, self.servers = [], [], [], []
+        self.addresses = dict(ADDRESSES)
         self.go_on = threading.Event()
         self.holders = {name: self.hold_namespace() for name in ("home", "world")}
         (self.root / "resolv.conf").write_text(f"nameserver {PUBLIC}\n")

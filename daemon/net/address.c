@@ -21,7 +21,11 @@ static const Block blocks[] = {
     /* Clouds' metadata services that are not link-local. */
     {FOUR(100, 100, 100, 200, 32), REACH_NEVER},
     {FOUR(168, 63, 129, 16, 32), REACH_NEVER},
+    {FOUR(192, 0, 0, 192, 32), REACH_NEVER},
     {SIX(32, 0xfd, 0x00, 0x0e, 0xc2), REACH_NEVER},
+    {SIX(64, 0xfd, 0x20, 0x00, 0xce), REACH_NEVER},
+    {SIX(64, 0xfd, 0x00, 0x00, 0xc1), REACH_NEVER},
+    {SIX(64, 0xfd, 0x00, 0xa9, 0xfe, 0xa9, 0xfe), REACH_NEVER},
     {FOUR(10, 0, 0, 0, 8), REACH_PRIVATE},
     {FOUR(100, 64, 0, 0, 10), REACH_PRIVATE},
     {FOUR(172, 16, 0, 0, 12), REACH_PRIVATE},

@@ -6,6 +6,8 @@
 #include "daemon/secrets/secrets.h"
 #include "proto/text.h"
 
+#include <fnmatch.h>
+
 #define RUN_FOLDER "/run/agentbox"
 #define SYSTEM_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 #define SANDBOX_BUNDLE RUN_FOLDER "/ca-bundle.pem"
@@ -68,20 +70,27 @@ static int plan_trust(Net *net, Furniture *furniture, Error **error) {
     return 0;
 }
 
-static const char *first_mirror(const Strv *pairs, const char *variable, const char *key) {
-    for (size_t i = 0; i < pairs->count; i += 2)
-        if (streq(pairs->items[i], variable) || strcasecmp(pairs->items[i], key) == 0)
-            return pairs->items[i + 1];
-    return NULL;
+static void plan_pip(const Net *net, Json *variables) {
+    AUTO_STRV Strv pairs = {0};
+    mirrors_find(net, "pypi", &pairs);
+    for (size_t i = 0; i < pairs.count; i += 2) {
+        if (!streq(pairs.items[i], "PIP_INDEX_URL") &&
+            fnmatch("index[-_]url", pairs.items[i], FNM_CASEFOLD) != 0)
+            continue;
+        json_set_str(variables, "PIP_INDEX_URL", pairs.items[i + 1]);
+        /* Else pip ignores an index that has no TLS. */
+        AUTO_URL Url url = url_split(pairs.items[i + 1]);
+        if (strcasecmp(url.scheme, "http") == 0)
+            json_set_str(variables, "PIP_TRUSTED_HOST", url.authority);
+        return;
+    }
 }
 
 static void plan_mirrors(const Net *net, Furniture *furniture) {
-    AUTO_STRV Strv npm = {0}, pip = {0}, go = {0};
-    mirrors_find(net, "pypi", &pip);
+    AUTO_STRV Strv npm = {0}, go = {0};
+    plan_pip(net, furniture->variables);
     mirrors_find(net, "go", &go);
     mirrors_find(net, "npm", &npm);
-    if (first_mirror(&pip, "PIP_INDEX_URL", "index-url"))
-        json_set_str(furniture->variables, "PIP_INDEX_URL", first_mirror(&pip, "PIP_INDEX_URL", "index-url"));
     if (go.count)
         json_set_str(furniture->variables, "GOPROXY", go.items[1]);
     if (!npm.count)

@@ -1,9 +1,9 @@
 #include "daemon/net/http.h"
 
+#include "daemon/base/base64.h"
 #include "daemon/net/rule.h"
 
-#include <ctype.h>
-#include <openssl/evp.h>
+enum { MAX_FIELDS = 256 };
 
 static void end_token(HttpFilter *filter) {
     strv_add(&filter->fields, buf_text(&filter->token));
@@ -20,10 +20,15 @@ static int add_to_token(HttpFilter *filter, bool value, const char *bytes, size_
     if (filter->in_value != value)
         end_token(filter);
     buf_add(&filter->token, bytes, length);
-    return 0;
+    if (filter->fields.count / 2 < MAX_FIELDS)
+        return 0;
+    return error_kind(filter->error, "refused", "an HTTP head has more than %d fields", MAX_FIELDS);
 }
 
 static int on_name(http_parser *parser, const char *bytes, size_t length) {
+    /* The parser lets spaces pass, and servers differ on what "Content-Length : 1" means. */
+    if (parser->type == HTTP_REQUEST && memchr(bytes, ' ', length))
+        return -1;
     return add_to_token(parser->data, false, bytes, length);
 }
 
@@ -41,10 +46,20 @@ static void write_fields(HttpFilter *filter, size_t from) {
         mask_in_place(filter->mask, filter->out.data + from, filter->out.length - from);
 }
 
+static void drop_other_upgrades(HttpFilter *filter) {
+    bool other = filter->upgrades == UPGRADE_NONE;
+    for (size_t i = 0; filter->upgrades == UPGRADE_WEBSOCKET && i + 1 < filter->fields.count; i += 2)
+        other |= strcasecmp(filter->fields.items[i], "Upgrade") == 0 &&
+                 strcasecmp(filter->fields.items[i + 1], "websocket") != 0;
+    if (other)
+        http_drop_field(filter, "Upgrade");
+}
+
 static int on_head(http_parser *parser) {
     HttpFilter *filter = parser->data;
     if (filter->in_value)
         end_token(filter);
+    drop_other_upgrades(filter);
     int status = filter->on_head(filter, filter->error);
     if (status < 0)
         return -1;
@@ -99,6 +114,12 @@ void http_filter_start(HttpFilter *filter, enum http_parser_type type) {
     filter->parser.data = filter;
 }
 
+/* Data or a control frame, last or not, perhaps compressed. No server takes these bytes for white space. */
+static bool starts_websocket_frame(char byte) {
+    static const unsigned char known[] = {0x01, 0x02, 0x81, 0x82, 0xc1, 0xc2, 0x88, 0x89, 0x8a};
+    return memchr(known, byte, sizeof(known));
+}
+
 int http_filter_feed(HttpFilter *filter, const char *bytes, size_t length, Error **error) {
     static const http_parser_settings settings = {.on_url = on_start,
                                                   .on_status = on_start,
@@ -110,13 +131,12 @@ int http_filter_feed(HttpFilter *filter, const char *bytes, size_t length, Error
     filter->error = error;
     do {
         if (filter->upgraded && length) {
-            unsigned char first = (unsigned char)*bytes;
-            /* A WebSocket frame never starts with these. */
-            filter->raw = !filter->wary || !(isprint(first) || isspace(first));
+            filter->raw = filter->upgrades == UPGRADE_ANY ||
+                          (filter->upgrades == UPGRADE_WEBSOCKET && starts_websocket_frame(*bytes));
             filter->upgraded = false;
         }
         if (filter->raw) {
-            write_body(filter, bytes, length, true);
+            write_body(filter, bytes, length, !length);
             return 0;
         }
         size_t used = http_parser_execute(&filter->parser, &settings, bytes, length);
@@ -137,12 +157,11 @@ void http_filter_clear(HttpFilter *filter) {
     buf_clear(&filter->token);
 }
 
-void http_set_field(HttpFilter *filter, const char *name, const char *value) {
+void http_drop_field(HttpFilter *filter, const char *name) {
     Strv kept = {0};
     for (size_t i = 0; i + 1 < filter->fields.count; i += 2)
         if (strcasecmp(filter->fields.items[i], name) != 0)
             strv_add(&kept, filter->fields.items[i], filter->fields.items[i + 1]);
-    strv_add(&kept, name, value);
     strv_clear(&filter->fields);
     filter->fields = kept;
 }
@@ -163,24 +182,19 @@ void http_named_hosts(const HttpFilter *filter, Strv *hosts) {
         AUTO_URL Url url = url_split(target);
         add_host(url.login ? "" : url.authority, hosts);
     }
-    /* Some servers let white space follow a field's name. */
     for (size_t i = 0; i + 1 < filter->fields.count; i += 2)
-        if (strcspn(filter->fields.items[i], " \t") == 4 &&
-            strncasecmp(filter->fields.items[i], "host", 4) == 0)
+        if (strcasecmp(filter->fields.items[i], "Host") == 0)
             add_host(filter->fields.items[i + 1], hosts);
 }
 
 char *http_basic(const char *login) {
-    AUTO_FREE unsigned char *encoded = xalloc(strlen(login) / 3 * 4 + 5);
-    EVP_EncodeBlock(encoded, (const unsigned char *)login, (int)strlen(login));
-    return strf("Basic %s", encoded);
+    AUTO_BUF Buf text = {0};
+    base64_encode(login, strlen(login), &text);
+    return strf("Basic %s", buf_text(&text));
 }
 
 char *http_basic_login(const char *value) {
-    if (strncasecmp(value, "Basic ", 6) != 0)
-        return NULL;
-    AUTO_FREE char *login = xalloc(strlen(value));
-    int length =
-        EVP_DecodeBlock((unsigned char *)login, (const unsigned char *)value + 6, (int)strlen(value + 6));
-    return length < 0 ? NULL : TAKE(login);
+    AUTO_BUF Buf login = {0};
+    bool basic = strncasecmp(value, "Basic ", 6) == 0 && base64_decode(value + 6, &login) == 0;
+    return basic ? xstrdup(buf_text(&login)) : NULL;
 }

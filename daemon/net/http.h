@@ -9,15 +9,17 @@
 
 typedef struct HttpFilter HttpFilter;
 
+/* What may follow a request to change protocols. But for the first, text is still taken for HTTP, since the
+ * server may have declined. */
+typedef enum Upgrades { UPGRADE_ANY, UPGRADE_WEBSOCKET, UPGRADE_NONE } Upgrades;
+
 struct HttpFilter {
     /* Sees each complete head, and may wait. Returns -1 to fail, or 1 if the message has no body after all.
      */
     int (*on_head)(HttpFilter *filter, Error **error);
     void *context;
     Mask *mask; /* optional */
-    /* After a request to change protocols, text is still taken for HTTP, since the server may have declined.
-     */
-    bool wary;
+    Upgrades upgrades;
 
     http_parser parser;
     Buf start;   /* a request's target, or a response's reason */
@@ -37,8 +39,8 @@ void http_filter_start(HttpFilter *filter, enum http_parser_type type);
 int http_filter_feed(HttpFilter *filter, const char *bytes, size_t length, Error **error);
 void http_filter_clear(HttpFilter *filter);
 
-/* Replaces every field of that name in the present head. */
-void http_set_field(HttpFilter *filter, const char *name, const char *value);
+/* Removes every field of that name from the present head. */
+void http_drop_field(HttpFilter *filter, const char *name);
 /* Appends every host that the present request names, in normal form; one that is not valid becomes "?". */
 void http_named_hosts(const HttpFilter *filter, Strv *hosts);
 /* "Basic ..." for "user:password", and the reverse, which gives NULL for any other value. */

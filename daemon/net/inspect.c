@@ -80,8 +80,9 @@ static int on_request(HttpFilter *filter, Error **error) {
     buf_printf(&filter->start, strchr(flow->host, ':') ? "http://[%s]%s" : "http://%s%s", flow->host, path);
     if (flow->proxy_login && filter->parser.method == HTTP_TRACE)
         return error_kind(error, "refused", "TRACE could show the proxy's password");
+    http_drop_field(filter, "Proxy-Authorization");
     if (flow->proxy_login)
-        http_set_field(filter, "Proxy-Authorization", flow->proxy_login);
+        strv_add(&filter->fields, "Proxy-Authorization", flow->proxy_login);
     return 0;
 }
 
@@ -100,7 +101,11 @@ static bool looks_like_http(const Flow *flow, const Buf *data) {
  * decide. */
 int inspect_relay(Flow *flow, int fd, Error **error) {
     AUTO_BUF Buf data = {0};
-    AUTO_FILTER HttpFilter filter = {.on_head = on_request, .context = flow, .wary = flow->port == 80};
+    /* A proxy leads anywhere, so it gets no byte unread. */
+    Upgrades upgrades = flow->to_http_proxy ? UPGRADE_NONE
+                        : flow->port == 80  ? UPGRADE_WEBSOCKET
+                                            : UPGRADE_ANY;
+    AUTO_FILTER HttpFilter filter = {.on_head = on_request, .context = flow, .upgrades = upgrades};
     http_filter_start(&filter, HTTP_REQUEST);
     bool open = read_more(fd, &data) == 0;
     bool tls = open && !flow->to_http_proxy && looks_like_tls(flow, &data);

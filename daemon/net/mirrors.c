@@ -60,6 +60,7 @@ static bool has_key(const Tool *tool, const char *key) {
 
 /* The tools' formats agree on this much: "key = value" or "key: value", and further URLs on lines below. */
 static void scan_lines(const Tool *tool, char *text, Strv *pairs) {
+    AUTO_STRV Strv settings = {0};
     const char *key = NULL;
     for (char *line; (line = strsep(&text, "\n"));) {
         line += strspn(line, " \t-\"'");
@@ -73,8 +74,11 @@ static void scan_lines(const Tool *tool, char *text, Strv *pairs) {
             line += strspn(line, "= \t");
         }
         if (has_key(tool, key))
-            add_urls(key, line, pairs);
+            strv_add(&settings, key, line);
     }
+    /* A later line overrides an earlier one. */
+    for (size_t i = settings.count; i; i -= 2)
+        add_urls(settings.items[i - 2], settings.items[i - 1], pairs);
 }
 
 static void scan_file(const Tool *tool, const char *name, Strv *pairs) {

@@ -82,7 +82,8 @@ int preset_expand(Net *net, const char *name, bool ask_tools, Strv *destinations
 void presets_ask_new_box(Net *net);
 
 /* mirrors.c */
-/* Appends pairs of a key and a URL without credentials, from the host's own settings for a preset's tool. */
+/* Appends pairs of a key and a URL without credentials, from the host's own settings for a preset's tool.
+ * The strongest setting comes first. */
 void mirrors_find(const Net *net, const char *preset, Strv *pairs);
 void mirrors_variable_names(Strv *names);
 

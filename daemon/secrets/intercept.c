@@ -1,35 +1,24 @@
-/* A connection to a host that has secrets. The value is safe because:
- *  - it goes only into a TLS session whose certificate was verified for the very name that the secret lists,
- *    in a request that names no other host;
- *  - we follow no redirect, and the box, which does, has only the placeholder;
- *  - should the server repeat the value, it is blotted out of the response. */
+/* The TLS of a connection to a host that has secrets. A value goes only into a session whose certificate was
+ * verified for the very name that the secret lists. We follow no redirect, and the box, which does, has only
+ * the placeholder. */
 #include "daemon/secrets/secrets.h"
 
-#include "daemon/net/http.h"
+#include "daemon/secrets/rewrite.h"
 
 #include <openssl/err.h>
 
-enum {
-    CHUNK = 64 * KIB,
-    HANDSHAKE_MS = 30000,
-    MAX_SWAPS = 16, /* in one request */
-    MAX_MASKED = 512,
-    MAX_UNANSWERED = 4096,
-    SHORTEST_MASKED = 4, /* blotting out less would garble ordinary text */
-};
+enum { CHUNK = 64 * KIB, HANDSHAKE_MS = 30000 };
 
 typedef struct Session {
     Flow *flow;
     SSL *box, *server;
-    Mask mask;
-    Buf methods; /* of the requests that await a response */
+    Rewriter rewriter;
 } Session;
 
 static void session_clear(Session *session) {
     SSL_free(session->box);
     SSL_free(session->server);
-    mask_clear(&session->mask);
-    buf_clear(&session->methods);
+    rewriter_clear(&session->rewriter);
 }
 
 /* Whether a call that returned status is to be repeated, having waited for its socket. */
@@ -105,95 +94,10 @@ static int pump(SSL *from, HttpFilter *filter, SSL *to, Error **error) {
     return 0;
 }
 
-static int hide(Session *session, const char *word, Error **error) {
-    if (strlen(word) < SHORTEST_MASKED || strv_has(&session->mask.words, word))
-        return 0;
-    if (session->mask.words.count >= MAX_MASKED)
-        return error_kind(error, "refused", "it used more than %d credentials", MAX_MASKED);
-    strv_add(&session->mask.words, word);
-    return 0;
-}
-
-static unsigned swap(char **text, const char *placeholder, const char *value) {
-    AUTO_BUF Buf swapped = {0};
-    unsigned count = 0;
-    const char *rest = *text;
-    for (const char *at; count <= MAX_SWAPS && (at = strstr(rest, placeholder)); count++) {
-        buf_printf(&swapped, "%.*s%s", (int)(at - rest), rest, value);
-        rest = at + strlen(placeholder);
-    }
-    char *whole = strf("%s%s", buf_text(&swapped), rest);
-    free(*text);
-    *text = whole;
-    return count;
-}
-
-static int put_secret(Session *session, HttpFilter *request, const char *name, unsigned *swaps,
-                      Error **error) {
-    AUTO_ERROR Error *missing = NULL;
-    AUTO_FREE char *placeholder = secret_placeholder(name);
-    AUTO_FREE char *value = secret_value(session->flow->net->box, name, &missing);
-    if (value && hide(session, value, error) < 0)
-        return -1;
-    for (size_t i = 1; i < request->fields.count; i += 2) {
-        char **field = &request->fields.items[i];
-        AUTO_FREE char *login = http_basic_login(*field);
-        char **text = login && strstr(login, placeholder) ? &login : field;
-        if (!strstr(*text, placeholder))
-            continue;
-        if (!value)
-            return error_move(error, &missing);
-        if ((*swaps += swap(text, placeholder, value)) > MAX_SWAPS)
-            return error_kind(error, "refused", "a request holds more than %d placeholders", MAX_SWAPS);
-        if (text == field)
-            continue;
-        free(*field);
-        *field = http_basic(login);
-        if (hide(session, *field + strlen("Basic "), error) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-static int on_request(HttpFilter *request, Error **error) {
-    Session *session = request->context;
-    const Flow *flow = session->flow;
-    AUTO_STRV Strv hosts = {0}, names = {0};
-    http_named_hosts(request, &hosts);
-    for (size_t i = 0; i < hosts.count; i++)
-        if (!streq(hosts.items[i], flow->host))
-            return error_kind(error, "refused", "its HTTP request names another host (%s)", hosts.items[i]);
-    if (request->parser.method == HTTP_TRACE || request->parser.method == HTTP_CONNECT)
-        return error_kind(error, "refused", "TRACE and CONNECT are not sent to a host that has a secret");
-    if (session->methods.length >= MAX_UNANSWERED)
-        return error_kind(error, "refused", "more than %d requests await an answer", MAX_UNANSWERED);
-    buf_add(&session->methods, &(char){(char)request->parser.method}, 1);
-    secrets_for(flow->net->box, flow->host, flow->port, &names);
-    unsigned swaps = 0;
-    for (size_t i = 0; i < names.count; i++)
-        if (put_secret(session, request, names.items[i], &swaps, error) < 0)
-            return -1;
-    /* The value could not be found in a compressed response. */
-    http_set_field(request, "Accept-Encoding", "identity");
-    return 0;
-}
-
-static int on_response(HttpFilter *response, UNUSED Error **error) {
-    Buf *methods = &((Session *)response->context)->methods;
-    unsigned status = response->parser.status_code;
-    if (status < 200)
-        return 1;
-    bool to_head = methods->length && methods->data[0] == HTTP_HEAD;
-    buf_consume(methods, methods->length != 0);
-    return to_head || status == 204 || status == 304;
-}
-
 static void respond_task(void *argument) {
     Session *session = argument;
-    AUTO_FILTER HttpFilter responses = {.on_head = on_response, .context = session, .mask = &session->mask};
-    http_filter_start(&responses, HTTP_RESPONSE);
     AUTO_ERROR Error *error = NULL;
-    if (pump(session->server, &responses, session->box, &error) < 0)
+    if (pump(session->server, &session->rewriter.responses, session->box, &error) < 0)
         flow_cut(session->flow, &error);
 }
 
@@ -210,11 +114,10 @@ int secrets_intercept(Flow *flow, int fd, Error **error) {
     if (greeted && !streq(name, flow->host))
         return error_kind(error, "refused", "its TLS greeting names another host (%s)", name ? name : "?");
 
+    rewriter_start(&session.rewriter, flow);
     TaskGroup responder = {0};
     task_spawn(&responder, respond_task, &session);
-    AUTO_FILTER HttpFilter requests = {.on_head = on_request, .context = &session, .wary = true};
-    http_filter_start(&requests, HTTP_REQUEST);
-    int status = pump(session.box, &requests, session.server, error);
+    int status = pump(session.box, &session.rewriter.requests, session.server, error);
     /* Unblocks a box that is still sending to a server that has stopped reading. */
     shutdown(fd, SHUT_RD);
     while (status >= 0 && task_group_busy(&responder) && waitq_wait(&responder.emptied, -1) == 0)

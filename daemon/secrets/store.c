@@ -85,7 +85,8 @@ static char *clean_value(const char *bytes, size_t length, Error **error) {
 }
 
 typedef struct FileSource {
-    char *path, *project;
+    char *path;
+    Strv shown; /* host paths that the box gets to see */
     Buf content;
 } FileSource;
 
@@ -97,17 +98,30 @@ static int read_source(void *argument, Error **error) {
         return error_errno(error, "cannot read %s", source->path);
     if (!S_ISREG(status.st_mode))
         return error_set(error, "%s is not a plain file", source->path);
-    if (path_below(real, source->project) || path_below(source->path, source->project))
-        return error_set(error, "%s lies in the project, where the box could get it; move it out",
-                         source->path);
+    for (size_t i = 0; i < source->shown.count; i++) {
+        AUTO_FREE char *shown = realpath(source->shown.items[i], NULL);
+        if (shown && (path_below(real, shown) || path_below(source->path, shown)))
+            return error_set(error, "%s lies in %s, which the box can read; move it out", source->path,
+                             shown);
+    }
     return file_read(real, 2 * MAX_VALUE, &source->content, error);
 }
 
+static char *host_path(const char *base, const char *typed) {
+    const char *in_home = streq(typed, "~") ? "" : str_after(typed, "~/");
+    return *typed == '/' ? xstrdup(typed) : strf("%s/%s", in_home ? paths.home : base, in_home ?: typed);
+}
+
 static char *file_value(Box *box, const char *file, Error **error) {
-    AUTO_FREE char *project = xstrdup(box->project);
-    AUTO_FREE char *path =
-        *file == '/' ? xstrdup(file) : strf("%s/%s", paths.home, str_after(file, "~/") ?: file);
-    FileSource source = {path, project};
+    AUTO_FREE char *path = host_path(paths.home, file);
+    AUTO_STRV Strv shown = {0};
+    strv_add(&shown, box->project);
+    strv_take(&shown, host_path(box->project, json_str(box_setting(box, "project.source"), "path") ?: "."));
+    JSON_FOREACH (mount, box_setting(box, "mounts"))
+        strv_take(&shown, host_path(box->project, json_str(mount, "hostPath") ?: "."));
+    JSON_FOREACH (share, box_setting(box, "hostShares"))
+        strv_take(&shown, host_path(paths.home, json_str(share, "hostPath") ?: box->project));
+    FileSource source = {path, shown};
     int status = task_offload(read_source, &source, error);
     AUTO_BUF Buf content = source.content;
     return status < 0 ? NULL : clean_value(buf_text(&content), content.length, error);
@@ -132,7 +146,7 @@ static int normal_hosts(Json *hosts, Json *normal, Error **error) {
     if (!json_count(hosts) || json_count(hosts) > MAX_HOSTS)
         return error_set(error, "a secret needs from 1 to %d hosts", MAX_HOSTS);
     JSON_FOREACH (item, hosts) {
-        const char *host = json_object_get_string(item);
+        const char *host = json_str(item, NULL) ?: "";
         AUTO_RULE Rule rule = {0};
         if (rule_parse(host, &rule, error) < 0)
             return -1;
@@ -170,7 +184,7 @@ static int secrets_up(Box *box, UNUSED Error **error) {
     AUTO_JSON Json *all = all_secrets(box);
     json_object_object_foreach (all, name, secret) {
         AUTO_ERROR Error *cause = NULL;
-        AUTO_FREE char *value = secret ? secret_value(box, name, &cause) : NULL;
+        free(secret ? secret_value(box, name, &cause) : NULL);
         if (cause)
             progress_notice(&box->progress, "%s", cause->message);
     }

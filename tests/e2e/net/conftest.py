@@ -11,11 +11,9 @@ secrets.FROM_ENV = { hosts = [ "api.example.test" ]; env = "LAB_TOKEN"; };
 
 
 @pytest.fixture(scope="session")
-def whole_lab(host):
+def whole_lab():
     if obstacle := lab_obstacle():
         pytest.skip(obstacle)
-    # The image cannot be built from inside the lab.
-    host.project().up().destroy()
     with Lab() as lab:
         yield lab
 
@@ -27,11 +25,13 @@ def lab(whole_lab):
 
 
 @pytest.fixture(scope="session")
-def lab_boxes(whole_lab):
+def lab_boxes(whole_lab, shared_box):
     boxes = {}
 
     def get(backend):
         if backend not in boxes:
+            if backend == "vm":
+                shared_box("vm")  # The image cannot be built from inside the lab.
             boxes[backend] = whole_lab.project(backend, CONFIG).up()
         return boxes[backend]
 

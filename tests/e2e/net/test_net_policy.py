@@ -141,6 +141,30 @@ def test_containers_go_through_the_same_policy(vm):
     assert "Refused 172.17" not in result.stderr
 
 
+@pytest.mark.slow
+def test_docker_containers_go_through_the_same_policy(project, lab):
+    config = 'docker.enable = true; packages.npm = [ "cowsay@1.6.0" ];'  # the image of test_debian.py
+    project(config=config).up().destroy()
+    box = lab.project("vm", config + 'networking = { allow = [ "example.test" ]; hostPorts = [ 9000 ]; };')
+    try:
+        box.sh("tar -ch /usr/bin/curl $(ldd /usr/bin/curl | grep -o '/[^ ]*') | docker import - curl")
+        box.sh("docker network create own")
+        urls = [
+            "http://example.test",
+            "http://host.docker.internal:9000",
+            "http://denied.test",
+            f"http://{PUBLIC}",
+        ]
+        for network in ("bridge", "own", "host"):
+            result = box.exec(
+                "docker", "run", "--rm", "--net", network, "curl", "curl", "-sS", *urls, check=False
+            )
+            assert result.stdout == HELLO + "hello from host.docker.internal:9000\n", result
+            assert "Refused denied.test:80" in result.stderr and f"Refused {PUBLIC}:80" in result.stderr
+    finally:
+        box.destroy()
+
+
 def test_a_refusal_gives_the_line_that_opens_the_way(box):
     url = f"http://{box.backend}.test:8080"
     line = re.search(r"agentbox (net allow .*)", refused(box, url))[1]
@@ -217,6 +241,46 @@ def test_private_and_host_addresses(sandbox, lab):
     assert f"its address {PUBLIC} is closed" in refused(box, "http://any.test")
 
 
+def test_a_name_that_turns_to_the_host_is_refused(sandbox, lab):
+    box = sandbox('networking.allow = [ "rebound.test:8080" ];')
+    lab.serve(Handler, 8080, side="home")
+    curl(box, "http://rebound.test:8080")
+    lab.addresses["rebound"] = "127.0.0.1"
+    wait_until(lambda: "the host itself" in curl(box, "http://rebound.test:8080", check=False).stderr)
+    assert set(lab.connections) == {(PUBLIC, 8080)}
+
+
+def test_other_spellings_of_the_host_are_refused(sandbox, lab):
+    box = sandbox('networking.mode = "open";')
+    # The C library and curl would read these as addresses themselves, so the name server is asked by hand.
+    script = """
+import socket, sys
+for name in sys.argv[1:]:
+    server = socket.socket(type=socket.SOCK_DGRAM)
+    labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
+    server.sendto(b"id\\1\\0\\0\\1" + bytes(6) + labels + b"\\0\\0\\1\\0\\1", ("198.18.0.1", 53))
+    try:
+        connection = socket.create_connection((socket.inet_ntoa(server.recv(512)[-4:]), 9000))
+        connection.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
+        print(connection.recv(99))
+    except ConnectionError:
+        print("reset")"""
+    names = [
+        "127.0.0.1",
+        "127.1",
+        "0x7f000001",
+        "0x0",
+        "::ffff:127.0.0.1",
+        f"::ffff:{HOME}",
+        "::1",
+        "\x1b[2J",
+    ]
+    assert box.exec("python3", "-c", script, *names).stdout == "reset\n" * len(names)
+    assert not lab.connections
+    log = box.run("net", "log").stdout
+    assert "[::1]:9000" in log and "0x7f000001:9000" in log and "\x1b" not in log
+
+
 def test_host_ports(box):
     assert curl(box, "http://localhost:9000", "http://host.agentbox.internal:9000").stdout.count("hello") == 2
 
@@ -247,9 +311,10 @@ def test_bad_entries_are_refused_whole(sandbox):
 
 def test_presets_learn_the_users_mirrors_and_not_the_projects(sandbox, lab):
     settings = {
-        ".npmrc": "\ufeff; old\r\n\r\nregistry = http://me:hunter2@npm.test/files/\r\n"
+        ".npmrc": "\ufeff; old\r\nregistry=http://old.test\r\n\r\n"
+        "registry = http://me:hunter2@npm.test/files/\r\n"
         "@a:registry=http://scope.test\r\n",
-        ".config/pip/pip.conf": "[global]\nIndex-URL: http://pip.test/simple\n"
+        ".config/pip/pip.conf": "[global]\nIndex_URL: http://pip.test/simple\n"
         "extra-index-url =\n  http://pip2.test\n"
         "# index-url = http://commented.test\nproxy = http://unrelated.test\n",
         ".cargo/config.toml": '[source.mirror]\nregistry = "sparse+http://cargo.test:8080/index/"\n',
@@ -269,8 +334,8 @@ def test_presets_learn_the_users_mirrors_and_not_the_projects(sandbox, lab):
         for host in ("project.test", "commented.test", "unrelated.test"):
             refused(box, host)
         assert (
-            box.sh("echo $PIP_INDEX_URL; tail -1 $NPM_CONFIG_GLOBALCONFIG")
-            == "http://pip.test/simple\nregistry=http://npm.test/files/\n"
+            box.sh("echo $PIP_INDEX_URL $PIP_TRUSTED_HOST; grep ^reg $NPM_CONFIG_GLOBALCONFIG")
+            == "http://pip.test/simple pip.test\nregistry=http://old.test\nregistry=http://npm.test/files/\n"
         )
         if shutil.which("npm", path="/usr/bin:/usr/local/bin"):
             publish(lab.root / "files")
@@ -321,15 +386,13 @@ def test_the_hosts_proxy_is_used(sandbox, lab):
     assert "proxy: it answered with status 403" in curl(box, "https://blocked.wild.test", check=False).stderr
     refused(box, "https://denied.test")
     refused(box, "https://private.wild.test")
+    upgrade = r"GET /ws HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+    smuggled = talk(box, "example.test", 80, upgrade + r"\x85GET http://denied.test/ HTTP/1.1\r\n\r\n")
+    assert smuggled.stdout.count("proxied") <= 1
     login = "Basic " + base64.b64encode(b"me:p@ss").decode()
-    assert seen == [
-        (target, login)
-        for target in (
-            "example.test:443",
-            "http://example.test/a?b",
-            "unknown.test:7000",
-            "blocked.wild.test:443",
-        )
+    targets = ["example.test:443", "http://example.test/a?b", "unknown.test:7000", "blocked.wild.test:443"]
+    assert [entry for entry in seen if not entry[0].endswith("/ws")] == [
+        (target, login) for target in targets
     ]
 
 

@@ -80,13 +80,29 @@ def test_the_server_is_verified(sandbox, lab, value):
 
 def test_an_echo_is_blotted_out(sandbox, value):
     box = give(sandbox(), value)
-    for route in ("echo", "dribble"):
-        echoed = json.loads(box.sh(f"curl -sS --compressed {API}/{route} {BEARER}"))
-        assert (
-            echoed["Authorization"] == "Bearer " + "*" * len(value)
-            and echoed["Accept-Encoding"] == "identity"
-        )
-    assert f"Echo: Basic {'*' * 52}\n" in box.sh(f"curl -sSi {API}/echo -u me:$TOKEN")
+    echoed = json.loads(box.sh(f"curl -sS --compressed {API}/echo {BEARER}"))
+    assert (echoed["Authorization"], echoed["Accept-Encoding"]) == ("Bearer " + "*" * len(value), "identity")
+    assert json.loads(box.sh(f"curl -sS {API}/dribble {BEARER}"))["Authorization"][10:] == "*" * len(
+        value[3:]
+    )
+    assert f"Echo: Basic bWU6{'*' * 46}" in box.sh(f"curl -sSi {API}/echo -u me:$TOKEN")
+
+
+def test_the_box_cannot_ask_for_an_echo_that_would_be_missed(sandbox, lab, value):
+    box = give(sandbox(), value)
+    repeated = ["Access-Control-Request-Headers", "Content-Type", "User-Agent", "X-Amz-Meta-Note"]
+    dropped = ["TE", "Sec-WebSocket-Extensions", "X-Forwarded-Host", "Upgrade"]
+    fields = " ".join(f'-H "{name}: $TOKEN"' for name in repeated + dropped)
+    placeholder = box.sh(f"curl -sS -o /dev/null {API} {fields}; printf %s $TOKEN")
+    (request,) = lab.requests
+    assert [request.headers[name] for name in repeated + dropped] == [placeholder] * 4 + [None] * 4
+    for words, cause in (
+        (f"{API}/gzip", "compressed its response"),
+        (f"{API} -H 'Accept-Encoding : gzip'", "not valid HTTP/1"),
+        (f"{API} -H Host:", "names no host"),
+    ):
+        result = box.run("exec", "-c", f"curl -sS --compressed {words} {BEARER}", check=False)
+        assert result.returncode and not result.stdout and cause in result.stderr
 
 
 def test_responses_stay_streamed(box, lab, value):
@@ -112,7 +128,8 @@ def test_large_bodies_head_requests_and_upgrades(sandbox, lab, value):
     assert box.run("exec", "-c", text, input=data, text=False).stdout == b"30000000\n"
     assert lab.requests[-1].body == data and len(lab.connections) == 1
     lab.serve(Upgrader, 8443, tls=lab.tls)
-    request = r"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\nKey: $TOKEN\r\n\r\n\x81\x01x"
+    request = r"GET / HTTP/1.1\r\nHost: api.example.test\r\nConnection: upgrade\r\n"
+    request += r"Upgrade: websocket\r\nKey: $TOKEN\r\n\r\n\x81\x01x"
     answer = give(box, value, "api.example.test:8443").exec(
         "bash",
         "-c",
@@ -180,7 +197,11 @@ def test_values_come_from_the_callers_variable_or_a_file(sandbox, lab, value):
     assert (lab.requests[-1].headers["A"], lab.requests[-1].headers["B"]) == (value, "later-value")
     assert "comes from the config" in box.run("secret", "rm", "A", check=1).stderr
     box.configure(f'secrets.A = {{ hosts = [ "a.test" ]; file = "{box.write("key", "abcdef")}"; }};')
-    assert "lies in the project" in box.run("up").stderr
+    assert f"lies in {box.path}, which the box can read" in box.run("up").stderr
+    box.configure(
+        'secrets.A = { hosts = [ "a.test" ]; file = "~/key"; }; hostShares = [ { hostPath = "key"; } ];'
+    )
+    assert "which the box can read" in box.run("up").stderr
 
 
 def test_an_agents_key_takes_one_line(sandbox):
