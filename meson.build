@@ -93,4 +93,5 @@ subdir('systemd')
 subdir('packaging')
 if get_option('tests')
   subdir('tests/unit')
+  subdir('tests/fuzz')
 endif
