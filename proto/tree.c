@@ -102,10 +102,15 @@ char *tree_join(const char *folder, const char *name) {
     return path;
 }
 
-char *tree_normalise(const char *path) {
-    AUTO_FREE char *copy = xstrdup(path);
+char *path_resolve(const char *folder, const char *home, const char *typed) {
+    const char *in_home = streq(typed, "~") ? "" : str_after(typed, "~/");
+    return in_home && home ? tree_join(home, in_home) : tree_join(*typed == '/' ? "" : folder, typed);
+}
+
+char *path_tidy(const char *folder, const char *path) {
+    AUTO_FREE char *whole = path_resolve(folder, NULL, path);
     AUTO_STRV Strv parts = {0};
-    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
+    for (char *rest = whole, *part; (part = strsep(&rest, "/"));) {
         if (streq(part, "..") && parts.count) {
             parts.count--;
             free(TAKE(parts.items[parts.count]));
@@ -113,13 +118,20 @@ char *tree_normalise(const char *path) {
             strv_add(&parts, part);
         }
     }
-    return strv_join(&parts, "/");
+    AUTO_FREE char *joined = strv_join(&parts, "/");
+    return strf("/%s", joined);
 }
 
 int tree_open(Tree *tree, const char *folder) {
     tree_close(tree);
     tree->root = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return tree->root < 0 ? -1 : 0;
+}
+
+bool tree_is_at(const Tree *tree, const char *folder) {
+    struct stat held, named;
+    return fstat(tree->root, &held) == 0 && stat(folder, &named) == 0 && held.st_ino == named.st_ino &&
+           held.st_dev == named.st_dev;
 }
 
 void tree_forget(Tree *tree) {

@@ -32,8 +32,10 @@ bool tree_path_valid(const char *path);
 bool tree_path_protected(const char *path);
 /* Either may be "". */
 char *tree_join(const char *folder, const char *name);
-/* An absolute path as one relative to /, with "." and ".." worked out from the text. */
-char *tree_normalise(const char *path);
+/* A path that is absolute, relative to folder, or (unless home is NULL) under "~". */
+char *path_resolve(const char *folder, const char *home, const char *typed);
+/* The same as an absolute path without ".", ".." or doubled slashes, worked out from the text alone. */
+char *path_tidy(const char *folder, const char *path);
 
 typedef struct Tree {
     int root;
@@ -48,6 +50,8 @@ typedef struct Tree {
 
 int tree_open(Tree *tree, const char *folder);
 void tree_close(Tree *tree);
+/* Whether that path still leads to the folder that was opened. */
+bool tree_is_at(const Tree *tree, const char *folder);
 /* Drops the cached folder, which may have been moved since. */
 void tree_forget(Tree *tree);
 /* A new descriptor for the folder at path, which may be "". */

@@ -1,11 +1,11 @@
 /* The method "init": writes a first config from what the project holds, and approves it. */
 #include "daemon/base/paths.h"
-#include "daemon/base/process.h"
 #include "daemon/build/approval.h"
 #include "daemon/build/build.h"
 #include "daemon/build/nix.h"
 #include "daemon/init/template.h"
 #include "daemon/rpc/rpc.h"
+#include "daemon/workspace/git.h"
 #include "proto/file.h"
 
 #include <ctype.h>
@@ -119,51 +119,37 @@ static int inspect_work(void *argument, Error **error) {
 }
 
 /* The first line that git prints, or NULL. */
-static char *ask_git(const char *project, const char *const *argv) {
-    AUTO_BUF Buf output = {0};
-    if (command_run(&(Command){.argv = argv, .cwd = project, .output = &output}, NULL) != 0 || !output.length)
-        return NULL;
-    return xstrndup(output.data, strcspn(output.data, "\n"));
-}
-
-/* The flake is committed and lands in the store, so a token in the remote's URL stays out of it. */
-static void drop_credentials(char *url) {
-    char *authority = strstr(url, "://");
-    if (!authority)
-        return;
-    authority += strlen("://");
-    char *at = memrchr(authority, '@', strcspn(authority, "/"));
-    char *colon = at ? memchr(authority, ':', (size_t)(at - authority)) : NULL;
-    if (at && strncasecmp(url, "http", strlen("http")) == 0)
-        memmove(authority, at + 1, strlen(at + 1) + 1);
-    else if (colon)
-        memmove(colon, at, strlen(at) + 1);
+static char *ask_git(const char *project, const char *const *arguments) {
+    AUTO_FREE char *line = git_line(&(Git){.folder = project}, arguments, NULL);
+    return line && *line ? TAKE(line) : NULL;
 }
 
 static int find_remote(Init *init, const Progress *progress, Error **error) {
     const char *project = init->project;
-    AUTO_FREE char *branch = ask_git(project, ARGV("git", "symbolic-ref", "--quiet", "--short", "HEAD"));
+    AUTO_FREE char *branch = ask_git(project, ARGV("symbolic-ref", "--quiet", "--short", "HEAD"));
     AUTO_FREE char *remote_key = strf("branch.%s.remote", branch ? branch : "HEAD");
     AUTO_FREE char *merge_key = strf("branch.%s.merge", branch ? branch : "HEAD");
-    AUTO_FREE char *tracked = ask_git(project, ARGV("git", "config", "--get", remote_key));
-    AUTO_FREE char *upstream = ask_git(project, ARGV("git", "config", "--get", merge_key));
-    AUTO_FREE char *first = ask_git(project, ARGV("git", "remote"));
+    AUTO_FREE char *tracked = ask_git(project, ARGV("config", "--get", remote_key));
+    AUTO_FREE char *upstream = ask_git(project, ARGV("config", "--get", merge_key));
+    AUTO_FREE char *first = ask_git(project, ARGV("remote"));
     const char *remotes[] = {tracked, "origin", first};
-    for (size_t i = 0; i < COUNT(remotes) && !init->plan.git_url; i++) {
+    AUTO_FREE char *url = NULL;
+    for (size_t i = 0; i < COUNT(remotes) && !url; i++) {
         AUTO_FREE char *key = remotes[i] ? strf("remote.%s.url", remotes[i]) : NULL;
-        init->plan.git_url = key ? ask_git(project, ARGV("git", "config", "--get", key)) : NULL;
+        url = key ? ask_git(project, ARGV("config", "--get", key)) : NULL;
     }
-    if (!init->plan.git_url)
+    if (!url)
         return error_set(error, "%s has no git remote to clone; add one, or leave out `--source git`",
                          project);
-    drop_credentials(init->plan.git_url);
+    /* The flake is committed and lands in the store, so a token in the remote's URL stays out of it. */
+    init->plan.git_url = git_without_secrets(url);
 
     const char *ref = upstream && !streq(tracked, ".") ? str_after(upstream, "refs/heads/") : NULL;
     if (branch && !ref)
         progress_notice(
             progress, "The branch %s has no upstream; the remote must have it before `agentbox up`.", branch);
     init->plan.git_ref =
-        branch ? xstrdup(ref ? ref : branch) : ask_git(project, ARGV("git", "rev-parse", "HEAD"));
+        branch ? xstrdup(ref ? ref : branch) : ask_git(project, ARGV("rev-parse", "HEAD"));
     return 0;
 }
 

@@ -4,7 +4,9 @@
 #include "daemon/mounts/mounts.h"
 #include "daemon/mounts/protect.h"
 #include "daemon/mounts/trail.h"
+#include "daemon/workspace/git.h"
 #include "proto/file.h"
+#include "proto/tree.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -71,10 +73,7 @@ static int check_dest(const Binds *binds, const char *dest, Error **error) {
 static int add_bind(Planning *planning, const char *typed, const char *dest, bool writable, Error **error) {
     if (!typed || !dest)
         return error_set(error, "a mount needs hostPath and dest");
-    const char *in_home = streq(typed, "~") ? "" : str_after(typed, "~/");
-    AUTO_FREE char *path =
-        *typed == '/' ? xstrdup(typed)
-                      : strf("%s/%s", in_home ? paths.home : planning->project, in_home ? in_home : typed);
+    AUTO_FREE char *path = path_resolve(planning->project, paths.home, typed);
     AUTO_FREE char *place = path_tidy("/", dest);
     AUTO_TRAIL Trail trail = {0};
     if (trail_follow(path, &trail, error) < 0)

@@ -2,11 +2,12 @@
  * box could move one aside and put a look-alike in its place. */
 #include "daemon/mounts/protect.h"
 
-#include "daemon/base/process.h"
 #include "daemon/build/build.h"
 #include "daemon/build/files.h"
 #include "daemon/mounts/trail.h"
+#include "daemon/workspace/git.h"
 #include "proto/file.h"
+#include "proto/tree.h"
 
 #include <sys/stat.h>
 
@@ -28,18 +29,8 @@ const char *writable_root(const Binds *binds, const char *path) {
     return root;
 }
 
-char *git_pointer(const char *file, const char *prefix) {
-    AUTO_BUF Buf text = {0};
-    struct stat status;
-    if (stat(file, &status) < 0 || !S_ISREG(status.st_mode) || file_read(file, 64 * KIB, &text, NULL) < 0)
-        return NULL;
-    while (text.length && strchr("\r\n", text.data[text.length - 1]))
-        text.data[--text.length] = '\0';
-    return xstrdup(str_after(buf_text(&text), prefix));
-}
-
 static char *beside(const char *folder, const char *path) {
-    return *path == '/' ? xstrdup(path) : strf("%s/%s", folder, path);
+    return path_resolve(folder, NULL, path);
 }
 
 static bool first_visit(Survey *survey, const char *path) {
@@ -119,14 +110,10 @@ static int protect_submodules(Survey *survey, const char *folder, unsigned depth
     if (depth > MAX_NESTING)
         return error_set(error, "the submodules at %s nest more than %d deep", folder, MAX_NESTING);
     AUTO_BUF Buf index = {0};
-    const Command git = {.argv = ARGV("git", "-c", "core.fsmonitor=", "ls-files", "-z", "--stage"),
-                         .env = ARGV("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"),
-                         .cwd = folder,
-                         .output = &index};
     if (protect(survey, folder, ".gitmodules", READ_ONLY, error) < 0)
         return -1;
     /* Where git finds no repository, it enters no submodule either. */
-    if (command_run(&git, NULL) != 0)
+    if (git_run(&(Git){.folder = folder, .output = &index}, ARGV("ls-files", "-z", "--stage"), NULL) < 0)
         return 0;
     for (size_t at = 0; at < index.length; at += strlen(index.data + at) + 1) {
         const char *name = str_after(index.data + at, "160000 ") ? strchr(index.data + at, '\t') : NULL;

@@ -13,5 +13,3 @@ typedef struct Protected {
 int protect_binds(Binds *binds, const Protected *what, Error **error);
 /* The outermost writable bind that path lies in, or NULL. */
 const char *writable_root(const Binds *binds, const char *path);
-/* The path that a file of git's such as .git or commondir holds after prefix, or NULL. */
-char *git_pointer(const char *file, const char *prefix);

@@ -16,14 +16,6 @@ static void step(char **at, const char *name) {
     *at = streq(name, "..") ? path_parent(from) : strf("%s/%s", streq(from, "/") ? "" : from, name);
 }
 
-char *path_tidy(const char *base, const char *path) {
-    AUTO_FREE char *whole = strf("%s/%s", *path == '/' ? "" : base, path);
-    char *at = xstrdup("/");
-    for (char *rest = whole, *name; (name = strsep(&rest, "/"));)
-        step(&at, name);
-    return at;
-}
-
 int trail_follow(const char *path, Trail *trail, Error **error) {
     AUTO_FREE char *way = xstrdup(path);
     AUTO_FREE char *target = xalloc(PATH_MAX + 1);

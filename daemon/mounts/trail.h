@@ -17,5 +17,3 @@ typedef struct Trail {
 /* path is absolute. A missing step is no error. */
 int trail_follow(const char *path, Trail *trail, Error **error);
 void trail_clear(Trail *trail);
-/* path, taken from the folder base if it is relative, without ".", ".." or doubled slashes. By text alone. */
-char *path_tidy(const char *base, const char *path);

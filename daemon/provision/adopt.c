@@ -2,8 +2,8 @@
 #include "daemon/box/private.h"
 #include "daemon/build/approval.h"
 #include "daemon/build/build.h"
-#include "daemon/mounts/trail.h"
 #include "proto/file.h"
+#include "proto/tree.h"
 
 typedef struct Origin {
     const char *typed, *project;

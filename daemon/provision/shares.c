@@ -1,7 +1,6 @@
 /* hostShares: files and folders of the host's home, copied into the box's at each boot. */
 #include "daemon/base/paths.h"
 #include "daemon/box/exec.h"
-#include "daemon/mounts/trail.h"
 #include "daemon/workspace/transfer.h"
 
 #include <errno.h>

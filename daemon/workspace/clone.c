@@ -35,8 +35,7 @@ static Origin origin_of(const Box *box) {
     /* Git runs outside the project, where a box could have left something that passes for a repository. */
     if (origin.url && *origin.url != '/' && origin.url[strcspn(origin.url, ":/")] != ':') {
         AUTO_FREE char *relative = origin.url;
-        const char *in_home = str_after(relative, "~/");
-        origin.url = tree_join(in_home ? paths.home : box->project, in_home ? in_home : relative);
+        origin.url = path_resolve(box->project, paths.home, relative);
     }
     return origin;
 }

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 static int run_with_fds(const Command *command, Error **error) {
     Process process;
@@ -79,6 +80,16 @@ void git_scratch_remove(char **folder) {
     if (*folder)
         tree_remove(*folder, NULL);
     free(TAKE(*folder));
+}
+
+char *git_pointer(const char *file, const char *prefix) {
+    AUTO_BUF Buf text = {0};
+    struct stat status;
+    if (stat(file, &status) < 0 || !S_ISREG(status.st_mode) || file_read(file, 64 * KIB, &text, NULL) < 0)
+        return NULL;
+    while (text.length && strchr("\r\n", text.data[text.length - 1]))
+        text.data[--text.length] = '\0';
+    return xstrdup(str_after(buf_text(&text), prefix));
 }
 
 void git_quote(const char *text, Buf *out) {

@@ -27,6 +27,8 @@ char *git_scratch(const char *near, const char *config, const char *alternate, E
 void git_scratch_remove(char **folder);
 #define AUTO_SCRATCH __attribute__((cleanup(git_scratch_remove)))
 
+/* The path that a file of git's such as .git or commondir holds after prefix, or NULL. */
+char *git_pointer(const char *file, const char *prefix);
 /* Appends text in C quotes, as git reads a path. */
 void git_quote(const char *text, Buf *out);
 /* The text without the passwords and tokens of any URL in it. */

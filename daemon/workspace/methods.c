@@ -16,9 +16,7 @@ enum { MAX_PATHS = 10000, MAX_LISTED = 100000 };
 /* A path that the user typed, relative to the source. Its last part is not followed: it may be the symlink
  * meant. */
 static char *to_source_path(const char *source, const char *from, const char *given) {
-    AUTO_FREE char *typed = tree_join(*given == '/' ? "" : from, given);
-    AUTO_FREE char *parts = tree_normalise(typed);
-    AUTO_FREE char *path = strf("/%s", parts);
+    AUTO_FREE char *path = path_tidy(from, given);
     if (path_below(path, source))
         return xstrdup(path_below(path, source));
     AUTO_FREE char *parent = path_parent(path);
@@ -193,14 +191,6 @@ static int push_run(Call *call, Error **error) {
 
 RPC_METHOD(push_method) = {"push", BOX_PARAMS "paths:S force:b", push_run};
 
-static char *to_box_path(const Box *box, const char *inside, const char *given) {
-    const char *in_home = streq(given, "~") ? "" : str_after(given, "~/");
-    AUTO_FREE char *twin = tree_join(box_workspace(box), inside);
-    return *given == '/' ? xstrdup(given)
-           : in_home     ? tree_join(box_home(box), in_home)
-                         : tree_join(twin, given);
-}
-
 static int cp_run(Call *call, Error **error) {
     const char *source = json_str(call->params, "source"),
                *destination = json_str(call->params, "destination");
@@ -213,8 +203,9 @@ static int cp_run(Call *call, Error **error) {
     if (!box || wake(box, call, error) < 0)
         return -1;
     const char *local = to_box ? source : destination;
-    AUTO_FREE char *host = tree_join(*local == '/' ? "" : json_str(call->params, "project"), local);
-    AUTO_FREE char *in_box = to_box_path(box, inside, to_box ? to_box : from_box);
+    AUTO_FREE char *host = path_resolve(json_str(call->params, "project"), NULL, local);
+    AUTO_FREE char *twin = tree_join(box_workspace(box), inside);
+    AUTO_FREE char *in_box = path_resolve(twin, box_home(box), to_box ? to_box : from_box);
     Transfer transfer = {.host = host, .box = in_box, .root = json_flag(call->params, "root"), .into = true};
     transfer.follow = json_flag(call->params, "follow");
     if ((to_box ? transfer_upload(box, &transfer, error) : transfer_download(box, &transfer, error)) < 0)

@@ -42,20 +42,15 @@ static const char *const shared_keys[] = {
 };
 
 static char *resolve(const char *folder, const char *path) {
-    const char *in_home = str_after(path, "~/");
-    return in_home ? tree_join(paths.home, in_home) : *path == '/' ? xstrdup(path) : tree_join(folder, path);
+    return path_resolve(folder, paths.home, path);
 }
 
 /* The real folder that a one-line file names after `label`. */
 static char *read_pointer(const char *folder, const char *name, const char *label) {
     AUTO_FREE char *path = tree_join(folder, name);
-    AUTO_BUF Buf text = {0};
-    if (file_read(path, 16 * KIB, &text, NULL) < 0 || !str_after(text.data, label))
-        return NULL;
-    while (text.length && strchr("\r\n", text.data[text.length - 1]))
-        text.data[--text.length] = '\0';
-    AUTO_FREE char *target = resolve(folder, text.data + strlen(label));
-    return realpath(target, NULL);
+    AUTO_FREE char *named = git_pointer(path, label);
+    AUTO_FREE char *target = named ? path_resolve(folder, NULL, named) : NULL;
+    return target ? realpath(target, NULL) : NULL;
 }
 
 static char *git_dir_of(const char *folder) {

@@ -61,7 +61,7 @@ Json *repo_notes(Workspace *workspace, const char *folder);
 /* The commits that the box was given, by id. */
 void repo_given(Json *notes, PathMap *given);
 
-/* Runs git in the box. These return its status, or -1 if the box is lost; a status above 0 also sets the
+/* box-git.c: runs git in the box. These return its status, or -1 if the box is lost; a status above 0 also sets the
  * error. */
 int box_git(Workspace *workspace, const char *folder, const char *const *arguments, const Buf *input,
             Buf *output, Error **error);

@@ -39,10 +39,7 @@ static bool is_copied(const Box *box) {
 
 char *source_folder(const Box *box) {
     const char *path = source_is(box, "git") ? NULL : setting(box, "project.source.path");
-    const char *in_home = streq(path, "~") ? "" : str_after(path, "~/");
-    AUTO_FREE char *named = in_home                ? tree_join(paths.home, in_home)
-                            : path && *path == '/' ? xstrdup(path)
-                                                   : tree_join(box->project, path ? path : "");
+    AUTO_FREE char *named = path_resolve(box->project, paths.home, path ? path : "");
     char *real = realpath(named, NULL);
     return real ? real : TAKE(named);
 }

@@ -33,12 +33,13 @@ static int conclude(Wire *wire, SyncHeader *answer, char **path, Error **error) 
 
 /* The name that a source keeps inside a folder; "" for FOLDER/., whose content goes there. */
 static char *kept_name(const char *source) {
-    AUTO_FREE char *plain = tree_normalise(source);
+    AUTO_FREE char *plain = path_tidy("/", source);
     return xstrdup(str_ends(source, "/.") ? "" : path_name(plain));
 }
 
 static int transfer_send(Wire *wire, Transfer *transfer, Error **error) {
-    AUTO_FREE char *named = tree_normalise(transfer->box);
+    AUTO_FREE char *absolute = path_tidy("/", transfer->box);
+    const char *named = absolute + 1;
     AUTO_FREE char *name = kept_name(transfer->host);
     SyncHeader answer = {0};
     if (transfer->into) {

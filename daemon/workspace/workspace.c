@@ -1,9 +1,7 @@
-/* The host's half of a workspace, and the bookkeeping that pushes and pulls share. */
+/* The host's half of a workspace, and which sides differ from the base. */
 #include "daemon/workspace/workspace.h"
 
 #include "daemon/workspace/repo.h"
-#include "proto/file.h"
-#include "proto/text.h"
 
 #include <errno.h>
 #include <sys/inotify.h>
@@ -113,22 +111,16 @@ void workspace_free(Workspace *workspace) {
     free(workspace);
 }
 
-static bool folder_in_place(const Workspace *workspace) {
-    struct stat held, named;
-    return fstat(workspace->tree.root, &held) == 0 && stat(workspace->setup.folder, &named) == 0 &&
-           held.st_ino == named.st_ino && held.st_dev == named.st_dev;
-}
-
 bool host_quiet(const Workspace *workspace) {
     return !list_first(&workspace->host_differs) && !workspace->repos_stirred &&
-           scanner_quiet(workspace->scanner) && folder_in_place(workspace);
+           scanner_quiet(workspace->scanner) && tree_is_at(&workspace->tree, workspace->setup.folder);
 }
 
 int host_refresh(Workspace *workspace, bool thorough, Error **error) {
     /* A throw-away box gets the project as it was when first looked at. */
     if (workspace->setup.throwaway && workspace->scanned && !thorough)
         return 0;
-    bool moved = !folder_in_place(workspace);
+    bool moved = !tree_is_at(&workspace->tree, workspace->setup.folder);
     if (moved && tree_open(&workspace->tree, workspace->setup.folder) < 0)
         return error_errno(error, "cannot open the project's source, %s", workspace->setup.folder);
     scanner_drain(workspace->scanner);
@@ -154,95 +146,4 @@ int host_read(Workspace *workspace, Item *item, Keep keep) {
     item->host_state = file.state;
     item->host_state.unsure = file_state_racy(&file.state);
     return store_keep(&workspace->store, keep, &file.reader, &file.state, &item->host);
-}
-
-bool request_covers(const Request *request, const char *path) {
-    for (size_t i = 0; i < request->paths.count; i++)
-        if (!*request->paths.items[i] || path_below(path, request->paths.items[i]))
-            return true;
-    return !request->paths.count;
-}
-
-void request_note(Request *request, const char *path, const Version *before, const Version *after) {
-    if (!version_hollow(after))
-        strv_add(version_hollow(before) ? &request->added : &request->modified, path);
-    else if (!version_hollow(before))
-        strv_add(&request->deleted, path);
-}
-
-void request_conflict(Workspace *workspace, Request *request, const char *path) {
-    size_t length = strlen(path);
-    for (const char *slash = path; (slash = strchr(slash, '/')) && !path[length]; slash++) {
-        AUTO_FREE char *folder = xstrndup(path, (size_t)(slash - path));
-        const Entry *entry = map_find(&workspace->store.entries, folder);
-        if (entry && ((entry->host.mode && !S_ISDIR(entry->host.mode)) ||
-                      (entry->box.mode && !S_ISDIR(entry->box.mode))))
-            length = (size_t)(slash - path);
-    }
-    AUTO_FREE char *named = xstrndup(path, length);
-    ((Entry *)map_find(&workspace->store.entries, named))->conflicted = true;
-    if (!path[length] || !strv_has(&request->conflicts, named))
-        strv_take(&request->conflicts, TAKE(named));
-}
-
-char *paths_summary(Strv *paths) {
-    AUTO_BUF Buf text = {0};
-    size_t shown = paths->count > 6 ? 5 : paths->count;
-    strv_sort(paths);
-    for (size_t i = 0; i < shown; i++) {
-        AUTO_FREE char *safe = text_safe(paths->items[i]);
-        buf_printf(&text, "%s%s", i ? ", " : "", safe);
-    }
-    if (shown < paths->count)
-        buf_printf(&text, " and %zu more", paths->count - shown);
-    return xstrdup(buf_text(&text));
-}
-
-void request_changed(const Request *request, Strv *changed) {
-    const Strv *lists[] = {&request->added, &request->modified, &request->deleted, &request->merged};
-    for (size_t i = 0; i < COUNT(lists); i++)
-        strv_add_array(changed, (const char *const *)lists[i]->items);
-}
-
-void request_forget_problems(Request *request) {
-    strv_clear(&request->conflicts);
-    strv_clear(&request->failures);
-    strv_clear(&request->refused);
-    strv_clear(&request->ignored);
-    strv_clear(&request->links);
-}
-
-void request_clear(Request *request) {
-    Strv *lists[] = {&request->paths,   &request->added,     &request->modified, &request->deleted,
-                     &request->merged,  &request->conflicts, &request->failures, &request->refused,
-                     &request->ignored, &request->sensitive, &request->refs,     &request->links};
-    for (size_t i = 0; i < COUNT(lists); i++)
-        strv_clear(lists[i]);
-}
-
-Item *items_add(Items *items, Entry *entry) {
-    if ((items->count & (items->count - 1)) == 0)
-        items->items = xrealloc(items->items, (2 * items->count + 1) * sizeof(Item));
-    items->items[items->count] = (Item){.entry = entry};
-    return &items->items[items->count++];
-}
-
-static int compare_items(const void *a, const void *b) {
-    return strcmp(((const Item *)a)->entry->key.path, ((const Item *)b)->entry->key.path);
-}
-
-void items_sort(Items *items) {
-    if (!items->count)
-        return;
-    qsort(items->items, items->count, sizeof(Item), compare_items);
-    size_t kept = 1;
-    for (size_t i = 1; i < items->count; i++)
-        if (items->items[i].entry != items->items[kept - 1].entry)
-            items->items[kept++] = items->items[i];
-    items->count = kept;
-}
-
-void items_clear(Items *items) {
-    free(items->items);
-    *items = (Items){0};
 }

@@ -102,6 +102,8 @@ int host_read(Workspace *workspace, Item *item, Keep keep);
 void entry_classify(Workspace *workspace, Entry *entry);
 void entry_settle(Workspace *workspace, Entry *entry, const Version *base, const FileState *host,
                   const FileState *box);
+
+/* request.c */
 bool request_covers(const Request *request, const char *path);
 /* Counts path as added, modified or deleted. */
 void request_note(Request *request, const char *path, const Version *before, const Version *after);

@@ -72,12 +72,6 @@ static void answer(Server *server, const Deferred *request) {
         serve_git(server, request->path, &request->body);
 }
 
-static bool root_is_gone(const Server *server) {
-    struct stat held, named;
-    return fstat(server->tree.root, &held) < 0 || stat(server->root, &named) < 0 ||
-           held.st_ino != named.st_ino || held.st_dev != named.st_dev;
-}
-
 static void finish(Server *server, Batch *batch, unsigned flags) {
     buf_add(&server->wire.output, batch->results.data, batch->results.length);
     buf_clear(&batch->results);
@@ -97,7 +91,7 @@ static void finish(Server *server, Batch *batch, unsigned flags) {
         scanner_update(server->scanner);
         trouble = scanner_take_trouble(server->scanner);
         end.flags =
-            (scanner_blind(server->scanner) ? SYNC_BLIND : 0) | (root_is_gone(server) ? SYNC_GONE : 0);
+            (scanner_blind(server->scanner) ? SYNC_BLIND : 0) | (tree_is_at(&server->tree, server->root) ? 0 : SYNC_GONE);
     }
     sync_send(&server->wire, end, trouble ? trouble : "");
     wire_flush(&server->wire);

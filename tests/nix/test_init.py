@@ -45,6 +45,7 @@ def init(tmp_path):
         (["pyproject.toml"], "python3-venv", [], "pypi"),
         (["Gemfile"], "bundler", [], "rubygems"),
         (["makefile"], "build-essential", [], "apt"),
+        (["configure.ac", "Makefile.am"], "automake", [], "apt"),
         (["Dockerfile"], "docker.io", [], "docker"),
         (["compose.yaml"], "docker.io", [], "docker"),
     ],
@@ -91,6 +92,8 @@ def test_bwrap_gets_presets_and_no_packages(folder, init):
     [
         ("https://me:s3cret@git.test/a.git", "https://git.test/a.git"),
         ("https://s3cret@git.test/a@b.git", "https://git.test/a@b.git"),
+        ("https://git.test/a.git?token=s3cret", "https://git.test/a.git"),
+        ("https://me:s3/cret@git.test/a.git", "https://git.test/a.git"),
         ("ssh://git:s3cret@git.test/a.git", "ssh://git@git.test/a.git"),
         ('git@git.test:"${a}".git', 'git@git.test:"${a}".git'),
     ],
@@ -164,6 +167,7 @@ def test_the_nixos_flake_evaluates_with_every_detected_package(folder, tmp_path)
             "Makefile",
             "CMakeLists.txt",
             "meson.build",
+            "configure.ac",
             "Dockerfile",
         ]
     )
