@@ -12,6 +12,15 @@
 
 enum { MAX_NAMED = 20 };
 
+static const struct {
+    const char *key, *reason;
+} omissions[] = {
+    {"refused", "left out, because a box may not change the host's git or agentbox config"},
+    {"ignored", "left out, because the host ignores them (`agentbox cp` copies any file)"},
+    {"links", "left out, as symlinks that lead out of the project (`agentbox pull --force PATH` takes one)"},
+    {"exposing", "left out, to keep ignored files out of the box (`agentbox pull --force PATH` takes one)"},
+};
+
 static Json *params_with_paths(const Cli *cli) {
     Json *params = cli_params(cli);
     json_share(params, cli->options, "force");
@@ -49,13 +58,10 @@ static void notice_paths(Json *result, const char *key, const char *text) {
 
 static int conclude(Json *result, Error **error) {
     fflush(stdout);
-    notice_paths(result, "refused",
-                 "left out, because a box may not change the host's git or agentbox config");
-    notice_paths(result, "ignored",
-                 "left out, because the host ignores them (`agentbox cp` copies any file)");
-    notice_paths(
-        result, "links",
-        "left out, as symlinks that lead out of the project (`agentbox pull --force PATH` takes one)");
+    if (json_str(result, "backup"))
+        display_notice("the host's earlier versions stay for a week in %s", json_str(result, "backup"));
+    for (size_t i = 0; i < COUNT(omissions); i++)
+        notice_paths(result, omissions[i].key, omissions[i].reason);
     notice_paths(result, "sensitive", "review these first, because the host may run or follow them unasked");
     return json_str(result, "problem") ? error_set(error, "%s", json_str(result, "problem")) : 0;
 }
@@ -71,8 +77,14 @@ static int print_patch(int fd, Error **error) {
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, patch)) > 0;) {
-        AUTO_FREE char *safe = terminal ? text_safe_lines(line) : NULL;
-        fwrite(safe ? safe : line, 1, safe ? strlen(safe) : (size_t)length, stdout);
+        if (!terminal)
+            fwrite(line, 1, (size_t)length, stdout);
+        /* Git looks for a NUL only at a file's start, and one further on must not hide the rest of its line.
+         */
+        for (const char *at = line; terminal && at <= line + length; at += strlen(at) + 1) {
+            AUTO_FREE char *safe = text_safe_lines(at);
+            printf("%s%s", at > line ? "\\x00" : "", safe);
+        }
     }
     fclose(patch);
     return fflush(stdout) != 0 || ferror(stdout) ? error_errno(error, "cannot write the patch") : 0;
@@ -135,6 +147,8 @@ static int carry(Cli *cli, const char *method, Error **error) {
         printf("%-9s %s\n", "commits", safe);
         count++;
     }
+    for (size_t i = 0; i < COUNT(omissions); i++)
+        count += json_count(json_get(result, omissions[i].key));
     if (!count && !json_get(result, "problem"))
         puts(streq(method, "pull") ? "Nothing new in the box." : "The box is up to date.");
     return conclude(result, error);

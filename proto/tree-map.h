@@ -23,3 +23,4 @@ void map_remove(PathMap *map, void *item);
 /* Iterates from NULL to NULL, in no particular order. */
 void *map_next(const PathMap *map, const void *item);
 void map_clear(PathMap *map);
+#define AUTO_MAP __attribute__((cleanup(map_clear)))

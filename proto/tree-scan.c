@@ -11,8 +11,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define MAX_RULES_SIZE (1 * MIB)
-
 typedef struct Node Node;
 
 typedef struct Folder {
@@ -42,6 +40,7 @@ struct Scanner {
     size_t watched_count;
     Node *root;
     unsigned pass;
+    const PathMap *proposed; /* only in a trial */
     bool blind, links_touched;
     char *trouble;
 };
@@ -203,10 +202,15 @@ static int load_rules(Scanner *scanner, Node *node, int fd) {
     folder->ignored &= !folder->repository;
     ignore_clear(&folder->rules);
     ignore_add(&folder->rules, outer.data);
+    const ProposedRules *proposed = scanner->proposed ? map_find(scanner->proposed, node->key.path) : NULL;
+    if (proposed) {
+        ignore_add(&folder->rules, proposed->text.data);
+        return 0;
+    }
     /* Like git, this follows no symlink to the rules. */
     if (file_reader_open(&file, fd, ".gitignore", false) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (S_ISREG(file.state.mode) && reader_to_buf(&file.reader, MAX_RULES_SIZE, &own) < 0)
+    if (S_ISREG(file.state.mode) && reader_to_buf(&file.reader, SCAN_MAX_RULES, &own) < 0)
         return -1;
     ignore_add(&folder->rules, own.data);
     return 0;
@@ -364,28 +368,56 @@ char *scanner_take_trouble(Scanner *scanner) {
     return TAKE(scanner->trouble);
 }
 
+static void plant_root(Scanner *scanner) {
+    scanner->root = map_ensure(&scanner->nodes, "", sizeof(Node));
+    scanner->root->folder = xalloc(sizeof(Folder));
+    scanner_touch(scanner, "");
+}
+
+static void clear_nodes(Scanner *scanner) {
+    for (Node *node = NULL; (node = map_next(&scanner->nodes, node));)
+        free_folder(node);
+    map_clear(&scanner->nodes);
+    map_clear(&scanner->touched);
+    free(scanner->trouble);
+}
+
+static void report_nothing(UNUSED void *context, UNUSED const char *path, UNUSED const FileState *state) {
+}
+
+void scanner_try_rules(const Scanner *scanner, const PathMap *proposed, Strv *exposed) {
+    Scanner trial = {.tree = scanner->tree,
+                     .options = scanner->options,
+                     .excluded = scanner->excluded,
+                     .included = scanner->included,
+                     .proposed = proposed,
+                     .blind = true};
+    trial.options.events = -1;
+    trial.options.changed = report_nothing;
+    plant_root(&trial);
+    scanner_update(&trial);
+    for (const Node *node = NULL; (node = map_next(&trial.nodes, node));)
+        if (!node->folder && !map_find(&scanner->nodes, node->key.path))
+            strv_add(exposed, node->key.path);
+    clear_nodes(&trial);
+}
+
 Scanner *scanner_new(Tree *tree, const ScanOptions *options) {
     Scanner *scanner = xalloc(sizeof(Scanner));
     *scanner = (Scanner){.tree = tree, .options = *options, .blind = options->events < 0};
     ignore_add(&scanner->excluded, options->excluded);
     ignore_add(&scanner->included, options->included);
-    scanner->root = map_ensure(&scanner->nodes, "", sizeof(Node));
-    scanner->root->folder = xalloc(sizeof(Folder));
-    scanner_touch(scanner, "");
+    plant_root(scanner);
     return scanner;
 }
 
 void scanner_free(Scanner *scanner) {
     if (!scanner)
         return;
-    for (Node *node = NULL; (node = map_next(&scanner->nodes, node));)
-        free_folder(node);
-    map_clear(&scanner->nodes);
+    clear_nodes(scanner);
     map_clear(&scanner->pins);
-    map_clear(&scanner->touched);
     ignore_clear(&scanner->excluded);
     ignore_clear(&scanner->included);
     free(scanner->watched);
-    free(scanner->trouble);
     free(scanner);
 }

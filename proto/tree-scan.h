@@ -23,7 +23,8 @@ typedef struct ScanOptions {
     void *context;
 } ScanOptions;
 
-#define SCAN_EVENTS (IN_CREATE | IN_DELETE | IN_MODIFY | IN_ATTRIB | IN_MOVE | IN_CLOSE_WRITE)
+#define SCAN_MAX_RULES (1 * MIB)
+#define SCAN_EVENTS (IN_CREATE | IN_DELETE | IN_MODIFY | IN_ATTRIB | IN_MOVE | IN_MOVE_SELF | IN_CLOSE_WRITE)
 
 /* Borrows the tree. The first update reports everything. */
 Scanner *scanner_new(Tree *tree, const ScanOptions *options);
@@ -44,3 +45,11 @@ void scanner_unpin_all(Scanner *scanner);
 bool scanner_admits(Scanner *scanner, const char *path);
 /* Why some part of the tree could not be looked at since the last call, or NULL; free() it. */
 char *scanner_take_trouble(Scanner *scanner);
+
+typedef struct ProposedRules {
+    PathKey key; /* a folder */
+    Buf text;    /* in place of its .gitignore */
+} ProposedRules;
+
+/* Appends the files that do not count now and would under those rules. It reads the whole tree. */
+void scanner_try_rules(const Scanner *scanner, const PathMap *proposed, Strv *exposed);

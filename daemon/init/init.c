@@ -148,8 +148,7 @@ static int find_remote(Init *init, const Progress *progress, Error **error) {
     if (branch && !ref)
         progress_notice(
             progress, "The branch %s has no upstream; the remote must have it before `agentbox up`.", branch);
-    init->plan.git_ref =
-        branch ? xstrdup(ref ? ref : branch) : ask_git(project, ARGV("rev-parse", "HEAD"));
+    init->plan.git_ref = branch ? xstrdup(ref ? ref : branch) : ask_git(project, ARGV("rev-parse", "HEAD"));
     return 0;
 }
 

@@ -73,6 +73,12 @@ int box_refs(Workspace *workspace, const char *folder, PathMap *refs, Error **er
     if (status != 0)
         return error_move(error, &cause);
     refs_parse(refs, text.data);
+    /* Where .git is a file, as in a submodule that the box has set up, only git finds HEAD. */
+    if (data.number == ENOTDIR &&
+        (box_git(workspace, folder, ARGV("rev-parse", "HEAD", "--symbolic-full-name", "HEAD"), NULL, &head,
+                 NULL) != 0 ||
+         !str_ends(buf_text(&head), "\nHEAD\n")))
+        buf_clear(&head);
     AUTO_FREE char *line = xstrndup(buf_text(&head), strcspn(buf_text(&head), "\n"));
     refs_set(refs, "HEAD", line);
     return 1;

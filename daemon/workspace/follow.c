@@ -75,13 +75,23 @@ static void plan(const Follow *follow, Updates *updates, const char *name, const
         buf_printf(&updates->deletions, "delete %s %s\n", name, old);
 }
 
+/* Since the box last followed. Until then, a reset or checkout that the box has made stands. */
+static bool host_head_moved(const Follow *follow) {
+    AUTO_REFS PathMap followed = {0};
+    refs_parse(&followed, json_str(follow->notes, "followed"));
+    const char *name = follow->stage->branch ? follow->stage->branch : "HEAD";
+    const char *head = refs_get(&follow->stage->refs, name), *before = refs_get(&followed, name);
+    return !streq(json_str(follow->notes, "checkedOut"), name) ||
+           (head ? !streq(head, before) : before != NULL);
+}
+
 static void plan_refs(const Follow *follow, Updates *updates) {
     const PathMap *host = &follow->stage->refs;
     AUTO_REFS PathMap sent = {0};
     AUTO_REFS PathMap followed = {0};
     refs_parse(&sent, json_str(follow->notes, "refs"));
     refs_parse(&followed, json_str(follow->notes, "followed"));
-    bool mirrors = true;
+    bool mirrors = true, rejoins = host_head_moved(follow) || json_get(follow->notes, "diverged");
     REFS_FOREACH (ref, host)
         mirrors &= !str_after(ref->key.path, MIRROR);
     REFS_FOREACH (ref, host) {
@@ -93,7 +103,8 @@ static void plan_refs(const Follow *follow, Updates *updates) {
         bool theirs = str_after(name, "refs/tags/") && in_box && !streq(in_box, before);
         if (mirror)
             plan(follow, updates, mirror, ref->id);
-        else if (branch ? follow->follows && (!streq(before, ref->id) || streq(name, follow->stage->branch))
+        else if (branch ? follow->follows &&
+                              (!streq(before, ref->id) || (rejoins && streq(name, follow->stage->branch)))
                         : !streq(name, "HEAD") && !streq(before, ref->id) && !theirs)
             plan(follow, updates, name, ref->id);
     }
@@ -127,8 +138,7 @@ static int move_checkout(const Follow *follow, Error **error) {
     refs_parse(&followed, json_str(follow->notes, "followed"));
     const char *name = stage->branch ? stage->branch : "HEAD", *head = refs_get(&stage->refs, name);
     const char *before = refs_get(&followed, name);
-    bool moved =
-        !streq(json_str(follow->notes, "checkedOut"), name) || (head ? !streq(head, before) : before != NULL);
+    bool moved = host_head_moved(follow), diverged = json_get(follow->notes, "diverged");
     if (moved && in_box(follow,
                         stage->branch ? ARGV("symbolic-ref", "HEAD", name)
                                       : ARGV("update-ref", "--no-deref", "HEAD", head),
@@ -138,8 +148,7 @@ static int move_checkout(const Follow *follow, Error **error) {
                *applied = json_str(follow->notes, "applied");
     /* What the box has staged is carried over, unless the host has staged something else for the same file.
      */
-    bool in_step =
-        applied && streq(refs_get(&follow->box, name), before) && !json_get(follow->notes, "diverged");
+    bool in_step = applied && !diverged && (!moved || streq(refs_get(&follow->box, name), before));
     if (!tree || (in_step && streq(tree, applied)))
         return 0;
     if ((!in_step || in_box(follow, ARGV("read-tree", "-i", "-m", applied, tree), NULL, NULL) < 0) &&

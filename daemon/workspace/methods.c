@@ -132,9 +132,12 @@ static int serve(Call *call, Job job, Request *request, Error **error) {
                  {"deleted", &request->deleted},     {"merged", &request->merged},
                  {"refused", &request->refused},     {"ignored", &request->ignored},
                  {"sensitive", &request->sensitive}, {"refs", &request->refs},
-                 {"conflicts", &request->conflicts}, {"links", &request->links}};
+                 {"conflicts", &request->conflicts}, {"links", &request->links},
+                 {"exposing", &request->exposing}};
     for (size_t i = 0; i < COUNT(lists); i++)
         json_set(call->result, lists[i].key, report_paths(lists[i].paths, MAX_LISTED));
+    if (request->backup)
+        json_set_str(call->result, "backup", request->backup);
     /* What did get across must be told too, so a problem is part of the result and not an error. */
     AUTO_ERROR Error *problem = NULL;
     if (report_problems(box, call->params, request, &problem) < 0) {

@@ -71,7 +71,7 @@ int workspace_diff(Workspace *workspace, Request *request, Error **error) {
         const char *path = item->entry->key.path;
         if (version_hollow(&item->box) && version_hollow(&item->entry->record.base))
             continue;
-        if (tree_path_protected(path) || repos_guard(workspace, path)) {
+        if (path_is_barred(workspace, path)) {
             strv_add(&request->refused, path);
         } else if (!find_base(workspace, item)) {
             strv_take(&request->failures,

@@ -113,80 +113,14 @@ int peer_scan(Workspace *workspace, bool thorough, Error **error) {
     return peer_finish(workspace, error);
 }
 
-/* A box that lost power may have lost its latest writes, and a pull must not take the older files for its
- * edits. An edit would have left a later ctime than the write did. */
-static void recover_lost_writes(Workspace *workspace) {
-    int64_t flushed = json_int(workspace->store.notes, "flushed", 0);
-    LIST_FOREACH (node, &workspace->box_differs) {
-        Entry *entry = CONTAINER(node, Entry, box_differs);
-        const Record *record = &entry->record;
-        if (record->serial <= flushed || !record->box_synced.mode || S_ISDIR(entry->box.mode) ||
-            entry->box.ctime > record->box_synced.ctime)
-            continue;
-        entry_settle(workspace, entry, &(Version){.mode = entry->box.mode}, &(FileState){0}, &entry->box);
-        workspace->owes_push = true;
-    }
-    Json *repos = json_ensure_object(workspace->store.notes, "repos");
-    json_object_object_foreach (repos, folder, repo) {
-        if (folder && json_int(repo, "serial", 0) > flushed)
-            json_set(repos, folder, json_object_new_object());
-    }
-}
-
-static void start_afresh(Workspace *workspace) {
-    Store *store = &workspace->store;
-
-    for (Entry *entry = NULL; (entry = map_next(&store->entries, entry));)
-        if (entry->record.base.mode)
-            entry_settle(workspace, entry, &(Version){0}, &(FileState){0}, &(FileState){0});
-    json_object_put(store->notes);
-    store->notes = JSON_OBJECT("root", workspace->setup.root);
-    store_notes_changed(store);
-}
-
-/* The copy moves with the home folder when the box's user is renamed. */
-static int follow_moved_root(Workspace *workspace, Error **error) {
-    Json *notes = workspace->store.notes;
-    const char *before = json_str(notes, "root");
+int peer_stat(Workspace *workspace, const char *path, FileState *state, Error **error) {
     SyncHeader answer;
-    if (!before || streq(before, workspace->setup.root))
-        return 0;
-    sync_send(&workspace->wire, (SyncHeader){.type = SYNC_STAT}, before);
+    sync_send(&workspace->wire, (SyncHeader){.type = SYNC_STAT}, path);
     peer_ask(workspace, 0);
-    if (!peer_answer(workspace, SYNC_RESULT, &answer, error) || peer_finish(workspace, error) < 0)
+    if (!peer_answer(workspace, SYNC_RESULT, &answer, error))
         return -1;
-    if (answer.state.mode) {
-        workspace_notice(workspace, "the earlier copy of the project stays at %s in the box", before);
-    } else {
-        json_set_str(notes, "root", workspace->setup.root);
-        store_notes_changed(&workspace->store);
-    }
-    return 0;
-}
-
-int peer_greet(Workspace *workspace, Error **error) {
-    Store *store = &workspace->store;
-    SyncHeader hello;
-    AUTO_FREE char *text = xstrdup(peer_answer(workspace, SYNC_RESULT, &hello, error));
-    if (!text)
-        return -1;
-    if (hello.number)
-        return error_set(error, "%s", text);
-    if (follow_moved_root(workspace, error) < 0)
-        return -1;
-    if ((hello.flags & SYNC_GONE) || !streq(json_str(store->notes, "root"), workspace->setup.root))
-        start_afresh(workspace);
-    if (peer_scan(workspace, false, error) < 0)
-        return -1;
-    if (!streq(json_str(store->notes, "boot"), text)) {
-        recover_lost_writes(workspace);
-        json_set_str(store->notes, "boot", text);
-        store_notes_changed(store);
-    }
-    LIST_FOREACH (node, &workspace->box_differs)
-        CONTAINER(node, Entry, box_differs)->announced = true;
-    workspace->has_news = false;
-    return 0;
+    *state = answer.state;
+    return peer_finish(workspace, error);
 }
 
 int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error) {

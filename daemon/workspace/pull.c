@@ -12,32 +12,6 @@ enum { FEW_FILES = 16 };
 
 static const FileState none;
 
-static bool leads_outside(Workspace *workspace, const Item *item) {
-    AUTO_BUF Buf target = {0};
-    return S_ISLNK(item->box.mode) &&
-           (item->box.size > TREE_MAX_PATH || store_load(&workspace->store, &item->box, &target) < 0 ||
-            link_leaves_tree(item->entry->key.path, buf_text(&target)));
-}
-
-/* Whether the box may change this path at all; if not, the request says why. */
-static bool admit(Workspace *workspace, Request *request, const Item *item) {
-    const Entry *entry = item->entry;
-    bool barred = tree_path_protected(entry->key.path) || repos_guard(workspace, entry->key.path);
-    /* Whatever the user later copied into or out of that name would be somewhere else. */
-    if (!barred && !(request->force && strv_has(&request->paths, entry->key.path)) &&
-        leads_outside(workspace, item)) {
-        strv_add(&request->links, entry->key.path);
-        return false;
-    }
-    /* An ignored file would be a change that `git status` does not show. */
-    if (!barred &&
-        (entry->host.mode || !item->box.mode || scanner_admits(workspace->scanner, entry->key.path)))
-        return true;
-    if (!version_hollow(&item->box) || !version_hollow(&entry->record.base))
-        strv_add(barred ? &request->refused : &request->ignored, entry->key.path);
-    return false;
-}
-
 static void decide(Workspace *workspace, Request *request, Item *item) {
     const Entry *entry = item->entry;
     Keep keep = entry->host.size <= STORE_MAX_CONTENT ? KEEP_SCRATCH : KEEP_HASH;
@@ -61,25 +35,33 @@ static void decide(Workspace *workspace, Request *request, Item *item) {
 
 /* Makes way for a forced file by removing what the box was given of the folder, and nothing that it never
  * saw. */
-static void empty_folder(Workspace *workspace, const char *folder) {
+static void empty_folder(Workspace *workspace, Request *request, const char *folder) {
     AUTO_ITEMS Items inside = {0};
     for (Entry *entry = NULL; (entry = map_next(&workspace->store.entries, entry));)
         if (entry->host.mode && path_below(entry->key.path, folder) && !streq(entry->key.path, folder) &&
-            !tree_path_protected(entry->key.path) && !repos_guard(workspace, entry->key.path))
+            !path_is_barred(workspace, entry->key.path))
             items_add(&inside, entry);
     items_sort(&inside);
     FileState result;
     for (size_t i = inside.count; i-- > 0;)
-        tree_apply(&workspace->tree, inside.items[i].entry->key.path, &(TreeChange){0}, &result);
+        if (backup_file(workspace, request, inside.items[i].entry->key.path) == 0)
+            tree_apply(&workspace->tree, inside.items[i].entry->key.path, &(TreeChange){0}, &result);
 }
 
 static void write_item(Workspace *workspace, Request *request, Item *item, Strv *written) {
     const char *path = item->entry->key.path;
-    if (item->failure || (item->outcome != OUTCOME_TAKE && item->outcome != OUTCOME_MERGED))
+    if (!item_writes(item))
         return;
     const Version *version = item->outcome == OUTCOME_MERGED ? &item->merged : &item->box;
     if (request->force && S_ISDIR(item->host.mode) && !version_hollow(version))
-        empty_folder(workspace, path);
+        empty_folder(workspace, request, path);
+    if (!version_hollow(&item->host) && backup_file(workspace, request, path) < 0) {
+        strv_take(&request->failures,
+                  strf("cannot pull %s, since no copy of the host's version can be kept in %s: %m", path,
+                       workspace->setup.backups));
+        item->outcome = OUTCOME_HELD;
+        return;
+    }
     AUTO_READER FileReader file = {0};
     TreeChange change = {.mode = version->mode, .size = version->size, .content = &file.reader};
     change.expected = &item->host_state;
@@ -101,8 +83,6 @@ static void write_item(Workspace *workspace, Request *request, Item *item, Strv 
         strv_add(&request->merged, path);
     else
         request_note(request, path, &item->host, version);
-    if (!version_hollow(version) && (path_is_sensitive(path) || repos_run(workspace, path)))
-        strv_add(&request->sensitive, path);
     strv_add(written, path);
     item->host = *version;
     item->host.mode = change.mode;
@@ -131,6 +111,8 @@ static int settle_item(Workspace *workspace, Request *request, Item *item, Error
     const char *path = item->entry->key.path;
     AUTO_READER FileReader file = {0};
     Version base = item->box;
+    if (item->outcome == OUTCOME_HELD)
+        return 0;
     errno = item->failure;
     if (item->failure) {
         strv_take(&request->failures, strf("cannot pull %s: %m", path));
@@ -163,6 +145,19 @@ static void add_forced_folders(Workspace *workspace, const Request *request, Ite
     items_sort(items);
 }
 
+static void note_sensitive(const Workspace *workspace, Request *request, const Items *items) {
+    AUTO_STRV Strv hooks = {0};
+    repos_hooks(workspace, &hooks);
+    ITEMS_FOREACH (item, items) {
+        const char *path = item->entry->key.path;
+        bool runs = path_is_sensitive(path);
+        for (size_t i = 0; i < hooks.count; i++)
+            runs |= path_below(path, hooks.items[i]) != NULL;
+        if (runs && item_writes(item) && !version_hollow(&item->host))
+            strv_add(&request->sensitive, path);
+    }
+}
+
 static int pull_files(Workspace *workspace, Request *request, bool *rules_changed, Error **error) {
     AUTO_ITEMS Items changes = {0};
     AUTO_ITEMS Items items = {0};
@@ -173,14 +168,16 @@ static int pull_files(Workspace *workspace, Request *request, bool *rules_change
     if (request->force)
         add_forced_folders(workspace, request, &changes);
     ITEMS_FOREACH (item, &changes)
-        if (admit(workspace, request, item))
+        if (admit_change(workspace, request, item))
             decide(workspace, request, memcpy(items_add(&items, NULL), item, sizeof(*item)));
+    admit_rules(workspace, request, &items);
     for (size_t i = items.count; i-- > 0;)
         if (!items.items[i].box.mode)
             write_item(workspace, request, &items.items[i], &written);
     ITEMS_FOREACH (item, &items)
         if (item->box.mode)
             write_item(workspace, request, item, &written);
+    note_sensitive(workspace, request, &items);
     if (flush_written(workspace, &written, error) < 0)
         return -1;
     ITEMS_FOREACH (item, &items)
@@ -191,32 +188,9 @@ static int pull_files(Workspace *workspace, Request *request, bool *rules_change
     return 0;
 }
 
-/* A box can ask for an ignored file, such as .env, by editing .gitignore. */
-static int warn_of_unignored(Workspace *workspace, Error **error) {
-    __attribute__((cleanup(map_clear))) PathMap before = {0};
-    LIST_FOREACH (node, &workspace->host_differs)
-        map_ensure(&before, CONTAINER(node, Entry, host_differs)->key.path, sizeof(PathKey));
-    if (host_refresh(workspace, false, error) < 0)
-        return -1;
-    AUTO_STRV Strv exposed = {0};
-    LIST_FOREACH (node, &workspace->host_differs) {
-        const Entry *entry = CONTAINER(node, Entry, host_differs);
-        if (!entry->record.base.mode && !S_ISDIR(entry->host.mode) && !map_find(&before, entry->key.path))
-            strv_add(&exposed, entry->key.path);
-    }
-    AUTO_FREE char *names = paths_summary(&exposed);
-    if (exposed.count && !workspace->setup.cloned)
-        workspace_notice(
-            workspace,
-            "the pulled .gitignore no longer keeps %s out of the box; check it before the next command",
-            names);
-    return 0;
-}
-
 int workspace_pull(Workspace *workspace, Request *request, Error **error) {
     bool rules_changed = false;
-    if (pull_files(workspace, request, &rules_changed, error) < 0 ||
-        (rules_changed && warn_of_unignored(workspace, error) < 0))
+    if (pull_files(workspace, request, &rules_changed, error) < 0)
         return -1;
     if (rules_changed && request->ignored.count) {
         request_forget_problems(request);
@@ -227,22 +201,4 @@ int workspace_pull(Workspace *workspace, Request *request, Error **error) {
     if (store_commit(&workspace->store, error) < 0)
         return -1;
     return request_covers(request, "") ? repos_pull(workspace, request, error) : 0;
-}
-
-int workspace_unsaved(Workspace *workspace, Request *request, Error **error) {
-    AUTO_ITEMS Items items = {0};
-    __attribute__((cleanup(map_clear))) PathMap uncommitted = {0};
-    request->thorough = true;
-    if (peer_changes(workspace, request, KEEP_HASH, &items, error) < 0 ||
-        repos_unsaved(workspace, request, error) < 0)
-        return -1;
-    /* In a clone, what is committed is as safe as its commit. */
-    bool by_git = workspace->setup.cloned && items.count && repo_uncommitted(workspace, &uncommitted) == 0;
-    tree_forget(&workspace->tree);
-    ITEMS_FOREACH (item, &items) {
-        bool on_host = host_read(workspace, item, KEEP_HASH) == 0 && version_equal(&item->host, &item->box);
-        if (!on_host && !(by_git && !repo_lists(&uncommitted, item->entry->key.path)))
-            request_note(request, item->entry->key.path, &item->entry->record.base, &item->box);
-    }
-    return 0;
 }

@@ -170,6 +170,9 @@ static void decide(Workspace *workspace, Request *request, Item *item, Items *se
     else if (item->outcome == OUTCOME_CONFLICT && !entry->host.mode &&
              tree_stat(&workspace->tree, path, &on_host) == 0 && on_host.mode)
         item->outcome = OUTCOME_ARRIVED; /* it is ignored now, and each side keeps its own */
+    else if (item->outcome == OUTCOME_CONFLICT && !item->failure && !item->box.mode &&
+             path_is_barred(workspace, path))
+        item->outcome = OUTCOME_TAKE; /* the box's deletion could never be pulled */
     if (item->outcome == OUTCOME_CONFLICT)
         request_conflict(workspace, request, path);
     else if (item->outcome == OUTCOME_TAKE || item->outcome == OUTCOME_MERGED)

@@ -54,3 +54,21 @@ void repo_given(Json *notes, PathMap *given) {
     REFS_FOREACH (ref, &refs)
         refs_set(given, ref->id, ref->id);
 }
+
+void refs_add_ids(const PathMap *refs, const char *mark, Buf *lines) {
+    REFS_FOREACH (ref, refs)
+        buf_printf(lines, "%s%s\n", mark, ref->id);
+}
+
+bool refs_hold(const Git *sealed, const char *id, const PathMap *refs) {
+    REFS_FOREACH (ref, refs)
+        if (streq(ref->id, id))
+            return true;
+    AUTO_BUF Buf revisions = {0};
+    Git git = *sealed;
+    git.input = &revisions;
+    buf_printf(&revisions, "%s\n", id);
+    refs_add_ids(refs, "^", &revisions);
+    AUTO_FREE char *first = git_line(&git, ARGV("rev-list", "-1", "--stdin"), NULL);
+    return streq(first, "");
+}

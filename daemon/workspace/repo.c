@@ -89,9 +89,8 @@ static void take_setting(Workspace *workspace, Repo *repo, const char *origin, c
         free(*excludes);
         *excludes = resolve(repo->folder, value);
     } else if (streq(key, "core.hookspath")) {
-        AUTO_FREE char *hooks = resolve(repo->folder, value);
         free(repo->hooks);
-        repo->hooks = in_project(workspace, hooks);
+        repo->hooks = resolve(repo->top ? repo->top : repo->folder, value);
     } else if (fnmatch("include*.path", key, 0) == 0) {
         AUTO_FREE char *file = resolve(repo->top ? repo->top : "/", origin);
         AUTO_FREE char *folder = path_parent(file);
@@ -199,6 +198,10 @@ static void read_rules(Workspace *workspace, Repo *repo, const char *excludes) {
             }
         }
     }
+    AUTO_FREE char *in_tree = in_project(workspace, excludes);
+    /* Changing these rules would bring ignored files into the box. */
+    if (in_tree)
+        strv_add(&repo->guarded, in_tree);
     watch_file(workspace, repo, excludes);
     AUTO_FREE char *global = tree_join(paths.home, ".gitconfig");
     watch_file(workspace, repo, global);
@@ -317,8 +320,7 @@ Repo *repo_visit(Workspace *workspace, const char *folder) {
 }
 
 void repos_take_event(Workspace *workspace, int watched, const char *name) {
-    if (str_ends(name, ".lock") || streq(name, "FETCH_HEAD") || streq(name, "COMMIT_EDITMSG") ||
-        streq(name, "agentbox"))
+    if (str_ends(name, ".lock") || streq(name, "FETCH_HEAD") || streq(name, "COMMIT_EDITMSG"))
         return;
     LIST_FOREACH (node, &workspace->watches) {
         const RepoWatch *item = CONTAINER(node, RepoWatch, node);
@@ -359,11 +361,22 @@ bool repos_guard(const Workspace *workspace, const char *path) {
     return false;
 }
 
-bool repos_run(const Workspace *workspace, const char *path) {
-    for (const Repo *repo = NULL; (repo = map_next(&workspace->repos, repo));)
-        if (repo->hooks && path_below(path, repo->hooks))
-            return true;
-    return false;
+void repos_hooks(const Workspace *workspace, Strv *hooks) {
+    for (const Repo *repo = NULL; (repo = map_next(&workspace->repos, repo));) {
+        AUTO_FREE char *folder =
+            repo->hooks || !repo->common ? xstrdup(repo->hooks) : tree_join(repo->common, "hooks");
+        AUTO_STRV Strv names = {0};
+        if (!folder)
+            continue;
+        dir_list(folder, &names, NULL);
+        strv_add(&names, "");
+        for (size_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *path = tree_join(folder, names.items[i]);
+            char *inside = in_project(workspace, path);
+            if (inside)
+                strv_take(hooks, inside);
+        }
+    }
 }
 
 void repo_format(const Repo *repo, Buf *config) {

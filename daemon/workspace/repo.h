@@ -16,8 +16,8 @@ struct Repo {
     char *hidden;                 /* patterns for git's own folders, where they lie in the tree */
     Strv config;                  /* what the box may know of it: "key\nvalue" */
     Strv pins;                    /* files that are tracked although ignored */
-    Strv guarded;                 /* files of the project that the host's git config includes */
-    char *hooks;                  /* core.hooksPath, if it lies in the project */
+    Strv guarded;                 /* files of the project that the host's git config names */
+    char *hooks;                  /* core.hooksPath, absolute */
     bool usable, sha256, partial, sparse;
     bool stale, unsent, unwatched;
     unsigned failures;
@@ -32,9 +32,10 @@ void repos_take_event(Workspace *workspace, int watch, const char *name);
 void repos_reload(Workspace *workspace);
 void repos_pin(Workspace *workspace);
 void repos_clear(Workspace *workspace);
-/* Whether the host's git reads path as configuration; whether it runs it as a hook. */
+/* Whether the host's git reads path as configuration. */
 bool repos_guard(const Workspace *workspace, const char *path);
-bool repos_run(const Workspace *workspace, const char *path);
+/* Appends the project's hook folders, and the files that hooks link to. */
+void repos_hooks(const Workspace *workspace, Strv *hooks);
 /* Appends the start of a config file for a repository of the same format. */
 void repo_format(const Repo *repo, Buf *config);
 
@@ -44,7 +45,7 @@ typedef struct Ref {
     char id[65];
 } Ref;
 
-#define AUTO_REFS __attribute__((cleanup(map_clear)))
+#define AUTO_REFS AUTO_MAP
 #define REFS_FOREACH(ref, refs) for (const Ref *ref = NULL; (ref = map_next((refs), ref));)
 #define REFS_FORMAT "--format=%(objectname) %(refname)"
 
@@ -53,6 +54,10 @@ const char *refs_get(const PathMap *refs, const char *name);
 /* Lines of "ID NAME"; any other is passed over. */
 void refs_parse(PathMap *refs, const char *text);
 char *refs_text(const PathMap *refs);
+/* Appends a line for each id, with `mark` before it. */
+void refs_add_ids(const PathMap *refs, const char *mark, Buf *lines);
+/* Whether the refs hold that commit. */
+bool refs_hold(const Git *sealed, const char *id, const PathMap *refs);
 /* Keeps, of the lines in *names, those that name an object in that repository, as ids with `mark` before
  * each. */
 int refs_existing(const Git *git, Buf *names, const char *mark, Error **error);
@@ -61,8 +66,8 @@ Json *repo_notes(Workspace *workspace, const char *folder);
 /* The commits that the box was given, by id. */
 void repo_given(Json *notes, PathMap *given);
 
-/* box-git.c: runs git in the box. These return its status, or -1 if the box is lost; a status above 0 also sets the
- * error. */
+/* box-git.c: runs git in the box. These return its status, or -1 if the box is lost; a status above 0 also
+ * sets the error. */
 int box_git(Workspace *workspace, const char *folder, const char *const *arguments, const Buf *input,
             Buf *output, Error **error);
 int box_git_to_fd(Workspace *workspace, const char *folder, const char *const *arguments, const Buf *input,
@@ -104,11 +109,7 @@ int repo_discard(Workspace *workspace, Error **error);
 
 /* fetch.c */
 int repos_pull(Workspace *workspace, Request *request, Error **error);
-/* Adds to request->refs those of the box whose commits exist nowhere else. */
-int repos_unsaved(Workspace *workspace, Request *request, Error **error);
-/* Writes the commits that only the box's repository at folder has as a bundle, if there are any, with the
- * refs that a pull would make. Adds their names to request->refs. */
+
+/* unsaved.c: writes the commits that only the box's repository at folder has as a bundle, if there are any,
+ * with the refs that a pull would make. Adds their names to request->refs. */
 int repo_bundle(Workspace *workspace, const char *folder, const char *path, Request *request, Error **error);
-/* What `git status` lists in the box, and whether that covers a path. */
-int repo_uncommitted(Workspace *workspace, PathMap *paths);
-bool repo_lists(const PathMap *paths, const char *path);

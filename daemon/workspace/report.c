@@ -32,6 +32,10 @@ static char *as_arguments(const Box *box, Json *params, const Strv *paths) {
                                                                    : "",
                                          paths->items[i]);
         AUTO_FREE char *word = text_shell_word(path);
+        /* Such a name would be shown escaped, and so could not be pasted. */
+        AUTO_FREE char *shown = text_safe(word);
+        if (!streq(shown, word))
+            return xstrdup("");
         buf_printf(&text, " %s", word);
     }
     return xstrdup(buf_text(&text));

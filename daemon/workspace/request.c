@@ -58,14 +58,20 @@ void request_forget_problems(Request *request) {
     strv_clear(&request->refused);
     strv_clear(&request->ignored);
     strv_clear(&request->links);
+    strv_clear(&request->exposing);
 }
 
 void request_clear(Request *request) {
-    Strv *lists[] = {&request->paths,   &request->added,     &request->modified, &request->deleted,
-                     &request->merged,  &request->conflicts, &request->failures, &request->refused,
-                     &request->ignored, &request->sensitive, &request->refs,     &request->links};
+    Strv *lists[] = {&request->paths,  &request->added,     &request->modified, &request->deleted,
+                     &request->merged, &request->sensitive, &request->refs};
     for (size_t i = 0; i < COUNT(lists); i++)
         strv_clear(lists[i]);
+    request_forget_problems(request);
+    free(TAKE(request->backup));
+}
+
+bool item_writes(const Item *item) {
+    return !item->failure && (item->outcome == OUTCOME_TAKE || item->outcome == OUTCOME_MERGED);
 }
 
 Item *items_add(Items *items, Entry *entry) {

@@ -240,7 +240,15 @@ static void thaw(Box *box) {
 
 static bool may_hold_work(Box *box) {
     AUTO_FREE char *store = session_store(box);
-    return is_copied(box) && !box_throwaway(box) && store_exists(store);
+    return !box_throwaway(box) && store_exists(store);
+}
+
+static int refuse_unseen(const Box *box, const char *where, const char *option, Error **error) {
+    AUTO_FREE char *force = report_command(box, "destroy --force");
+    return error_kind(error, "unsaved",
+                      "the box holds an earlier copy of the project %s, whose work may exist nowhere else.\n"
+                      "Set %s back to pull it; `%s` gives it up",
+                      where, option, force);
 }
 
 static int check_destroy(Box *box, Error **error) {
@@ -248,13 +256,19 @@ static int check_destroy(Box *box, Error **error) {
     AUTO_REQUEST Request request = {0};
     if (!may_hold_work(box))
         return 0;
+    if (!is_copied(box))
+        return refuse_unseen(box, "under its mount", "project.source.type", error);
     if (session_lock(session, error) < 0)
         return -1;
     AUTO_UNLOCK Session *locked = session;
     if (session_run(session, NULL, workspace_unsaved, &request, error) < 0)
         return error_prefix(error,
                             "cannot check the box for unsaved work (`agentbox destroy --force` skips that)");
-    return report_unsaved(box, &request, "destroying it", "destroy --force", error);
+    if (report_unsaved(box, &request, "destroying it", "destroy --force", error) < 0)
+        return -1;
+    const char *left = json_str(session->workspace->store.notes, "left");
+    AUTO_FREE char *where = left ? strf("at %s", left) : NULL;
+    return left ? refuse_unseen(box, where, "project.destPath", error) : 0;
 }
 
 static void release(Box *box) {

@@ -50,6 +50,7 @@ static Setup make_setup(const Session *session) {
                    .root = xstrdup(box_workspace(box)),
                    .store = session_store(box),
                    .box_name = xstrdup(box->name),
+                   .backups = tree_join(paths.state, "replaced"),
                    .throwaway = box_throwaway(box),
                    .cloned = source_is(box, "git")};
     setup.live = source_is_live(box);
@@ -134,6 +135,7 @@ static int session_open(Session *session, Error **error) {
     AUTO_JSON Json *request = exec_request(box, false);
     json_set_str(request, "op", "workspace");
     json_set_str(request, "root", workspace->setup.root);
+    json_set_str(request, "earlier", json_str(workspace->store.notes, "root"));
     json_set_str(request, "excluded", workspace->setup.excluded);
     json_set_str(request, "included", workspace->setup.included);
     json_set_str(request, "ignored", workspace->root_rules);

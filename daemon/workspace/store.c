@@ -341,7 +341,7 @@ static int move_content(Store *store, PathMap *uses, Error **error) {
 int store_settle(Store *store, Error **error) {
     if (commit(store, error) < 0)
         return -1;
-    __attribute__((cleanup(map_clear))) PathMap uses = {0};
+    AUTO_MAP PathMap uses = {0};
     bool folds = store->packs > FEW_PACKS + store->large_packs;
     AUTO_STRV Strv numbers = {0};
     if ((folds && (move_content(store, &uses, error) < 0 || write_pack(store, true, error) < 0)) ||

@@ -90,6 +90,7 @@ void setup_clear(Setup *setup) {
     free(setup->root);
     free(setup->store);
     free(setup->box_name);
+    free(setup->backups);
     free(setup->excluded);
     free(setup->included);
     *setup = (Setup){0};

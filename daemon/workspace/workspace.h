@@ -19,6 +19,7 @@ typedef struct Setup {
     char *folder; /* on the host */
     char *root;   /* in the box */
     char *store, *box_name;
+    char *backups;
     char *excluded, *included; /* patterns */
     bool live;                 /* watch the host */
     bool throwaway;
@@ -54,12 +55,21 @@ typedef struct Workspace {
     bool fills; /* while it is opened: the first copy comes next */
 } Workspace;
 
+typedef enum Outcome {
+    OUTCOME_UNCHANGED, /* the source holds the base */
+    OUTCOME_ARRIVED,   /* the target needs nothing */
+    OUTCOME_TAKE,
+    OUTCOME_MERGED,
+    OUTCOME_CONFLICT,
+    OUTCOME_HELD, /* left out of a pull */
+} Outcome;
+
 /* One path on its way through a push or a pull. */
 typedef struct Item {
     Entry *entry;
     Version host, box, merged;
     FileState host_state, box_state;
-    int outcome;
+    Outcome outcome;
     int failure; /* an errno */
     bool fetched, sent;
 } Item;
@@ -79,10 +89,11 @@ typedef struct Request {
     bool force;
     bool thorough; /* trust no events */
     Strv added, modified, deleted, merged;
-    Strv conflicts, failures;     /* paths; sentences */
-    Strv refused, ignored, links; /* left out of a pull */
+    Strv conflicts, failures;               /* paths; sentences */
+    Strv refused, ignored, links, exposing; /* left out of a pull */
     Strv sensitive, refs;
-    int patch; /* a descriptor */
+    char *backup; /* the folder with what a pull has replaced */
+    int patch;    /* a descriptor */
 } Request;
 
 #define AUTO_REQUEST __attribute__((cleanup(request_clear)))
@@ -116,19 +127,25 @@ void request_changed(const Request *request, Strv *changed);
 /* Before another attempt, which will find them again. */
 void request_forget_problems(Request *request);
 void request_clear(Request *request);
+/* Whether its outcome changes the other side. */
+bool item_writes(const Item *item);
 Item *items_add(Items *items, Entry *entry);
 /* By path, and without repeats. */
 void items_sort(Items *items);
 void items_clear(Items *items);
 
+/* greet.c */
+int peer_greet(Workspace *workspace, Error **error);
+
 /* peer.c: batches for the helper. Send requests on the wire, call peer_ask(), take the answers, call
  * peer_finish(). */
-int peer_greet(Workspace *workspace, Error **error);
 void peer_ask(Workspace *workspace, unsigned flags);
 const char *peer_answer(Workspace *workspace, SyncType type, SyncHeader *header, Error **error);
 int peer_finish(Workspace *workspace, Error **error);
 /* Brings the box's states up to date. */
 int peer_scan(Workspace *workspace, bool thorough, Error **error);
+/* Follows symlinks. The path may be absolute. */
+int peer_stat(Workspace *workspace, const char *path, FileState *state, Error **error);
 /* Sets each item's box and box_state, or its failure. */
 int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error);
 /* The covered paths that the box has really changed, with their content. */
@@ -136,16 +153,7 @@ int peer_changes(Workspace *workspace, Request *request, Keep keep, Items *items
 /* The files that the box has changed since the last call. */
 int peer_news(Workspace *workspace, Request *request, Error **error);
 
-/* merge.c */
-typedef enum Outcome {
-    OUTCOME_UNCHANGED, /* the source holds the base */
-    OUTCOME_ARRIVED,   /* the target needs nothing */
-    OUTCOME_TAKE,
-    OUTCOME_MERGED,
-    OUTCOME_CONFLICT,
-} Outcome;
-
-/* How to carry the change from base to source into target. */
+/* merge.c: how to carry the change from base to source into target. */
 Outcome merge_versions(Store *store, const Version *base, const Version *source, const Version *target,
                        Version *merged);
 
@@ -153,8 +161,18 @@ Outcome merge_versions(Store *store, const Version *base, const Version *source,
 int workspace_push(Workspace *workspace, Request *request, Error **error);
 int workspace_pull(Workspace *workspace, Request *request, Error **error);
 int workspace_diff(Workspace *workspace, Request *request, Error **error);
-/* Lists the edits and refs that exist only in the box. */
+
+/* unsaved.c: lists the edits and refs that exist only in the box. */
 int workspace_unsaved(Workspace *workspace, Request *request, Error **error);
+
+/* admit.c: whether the host obeys this path as git's or agentbox's config, so that no box may change it. */
+bool path_is_barred(const Workspace *workspace, const char *path);
+bool admit_change(Workspace *workspace, Request *request, const Item *item);
+/* Holds back each .gitignore by which the box would get files that the host ignores, such as .env. */
+void admit_rules(Workspace *workspace, Request *request, Items *items);
+
+/* backup.c: copies the host's file, if it is one, into request->backup. Fails with errno. */
+int backup_file(Workspace *workspace, Request *request, const char *path);
 
 /* sensitive.c: whether programs on the host run or obey this file without being asked. */
 bool path_is_sensitive(const char *path);

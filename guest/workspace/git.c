@@ -59,7 +59,8 @@ void serve_git(Server *server, const char *folder, const Buf *body) {
     sync_send(&server->wire, (SyncHeader){.type = SYNC_DATA}, "");
     sync_send_body(&server->wire, pid < 0 ? NULL : &output.reader);
     fd_close(&ends[0]);
-    SyncHeader result = {.type = SYNC_RESULT, .number = 126};
+    /* Not 126 or 127, which the daemon takes to mean that there is no repository to ask. */
+    SyncHeader result = {.type = SYNC_RESULT, .number = 128};
     if (pid > 0 && waitpid(pid, &status, 0) == pid && WIFEXITED(status))
         result.number = (uint32_t)WEXITSTATUS(status);
     lseek(errors, 0, SEEK_SET);

@@ -90,8 +90,8 @@ static void finish(Server *server, Batch *batch, unsigned flags) {
             scanner_touch(server->scanner, "");
         scanner_update(server->scanner);
         trouble = scanner_take_trouble(server->scanner);
-        end.flags =
-            (scanner_blind(server->scanner) ? SYNC_BLIND : 0) | (tree_is_at(&server->tree, server->root) ? 0 : SYNC_GONE);
+        end.flags = (scanner_blind(server->scanner) ? SYNC_BLIND : 0) |
+                    (tree_is_at(&server->tree, server->root) ? 0 : SYNC_GONE);
     }
     sync_send(&server->wire, end, trouble ? trouble : "");
     wire_flush(&server->wire);

@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -54,6 +55,14 @@ static bool is_empty(const char *folder) {
     return dir_list(folder, &names, NULL) == 0 && !names.count;
 }
 
+/* The copy follows a changed project.destPath. rename() replaces only an empty folder. */
+static void move_earlier_copy(const char *earlier, const char *root, const Account *account) {
+    AUTO_FREE char *parent = path_parent(root);
+    if (earlier && !streq(earlier, root) && !path_below(account->home, earlier) &&
+        make_root(parent, account) == 0)
+        rename(earlier, root);
+}
+
 static int enter(Session *session, Error **error) {
     Server *server = &session->server;
     AUTO_ACCOUNT Account account = {0};
@@ -61,6 +70,7 @@ static int enter(Session *session, Error **error) {
         return error_set(error, "the request names no folder");
     if (account_find(json_str(session->request, "user"), &account, error) < 0)
         return -1;
+    move_earlier_copy(json_str(session->request, "earlier"), server->root, &account);
     if (make_root(server->root, &account) < 0)
         return error_errno(error, "cannot create %s in the box", server->root);
     if (account_enter(&account, error) < 0)

@@ -122,7 +122,7 @@ def test_limits_and_a_stop(project):
 
 
 def test_bad_input(box):
-    assert "no job \"9999\"" in box.run("logs", "9999", check=1).stderr
+    assert 'no job "9999"' in box.run("logs", "9999", check=1).stderr
     assert "not a job's number" in box.run("kill", "../1", check=1).stderr
     assert "no signal" in box.run("kill", "-s", "NOPE", "1", check=2).stderr
     assert "cannot enter" in box.run("exec", "--detach", "--cwd", "/nowhere", "--", "true", check=125).stderr

@@ -220,8 +220,11 @@ def test_it_survives_the_daemon_the_helper_and_a_stop(own_host):
     assert (box.path / "file").read_text() == numbered(30, **expected)
 
 
-def test_a_copy_that_was_removed_comes_back_and_deletes_nothing(project):
-    box = project("vm", files={"file": "x"}, git=True)
+@pytest.mark.parametrize("removal", ["rm -rf project", "mv project aside"])
+def test_a_copy_that_was_removed_comes_back_and_deletes_nothing(project, removal):
+    box = project("bwrap", files={"file": "x"}, git=True)
+    box.sh(f"cd; {removal}")
+    box.exec("test", "-e", "file")
     box.sh("cd; rm -rf project")
     assert box.json("pull")["deleted"] == []
     assert box.sh("cat file; git log --format=%s") == "xBegin\n"

@@ -10,26 +10,36 @@ from harness import Box, Host, flake, wait_until
 
 SOURCE = 'project.source.type = "mount";'
 ODD_NAME = "a b,c \"d' & <e> #é"
-MOUNTS = SOURCE + """
+MOUNTS = (
+    SOURCE
+    + """
 mounts = [
   { hostPath = "../data, é"; dest = "/home/dev/in/data"; }
   { hostPath = "../out"; dest = "/out"; writable = true; }
   { hostPath = "../data, é"; dest = "/home/dev/project/nested"; }
 ];
 """
+)
 
 
 def fit_virtiofsd():
     for program in (shutil.which("virtiofsd"), "/usr/libexec/virtiofsd"):
-        if program and os.path.exists(program) and \
-                b"--translate-uid" in subprocess.run([program, "--help"], capture_output=True).stdout:
+        if (
+            program
+            and os.path.exists(program)
+            and b"--translate-uid" in subprocess.run([program, "--help"], capture_output=True).stdout
+        ):
             return program
     pytest.skip("virtiofsd 1.13 or later is not installed")
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): os.readlink(path) if path.is_symlink() else
-            path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+    return {
+        str(path.relative_to(folder)): os.readlink(path)
+        if path.is_symlink()
+        else path.is_file() and path.read_bytes()
+        for path in Path(folder).rglob("*")
+    }
 
 
 def refused(box, *commands):
@@ -64,8 +74,11 @@ def test_host_edits_are_seen_at_once(mounted):
 
 def test_what_the_box_makes_is_the_host_users(mounted):
     mounted.sh("echo a > made; mkdir folder; ln -s made link; echo b > /out/result; echo c >> README")
-    mounted.sh("cd /home/dev/project; touch by-root; chown 5:5 by-root; chmod 4755 by-root; "
-               "mknod node c 1 3; true", root=mounted.backend == "vm")
+    mounted.sh(
+        "cd /home/dev/project; touch by-root; chown 5:5 by-root; chmod 4755 by-root; "
+        "mknod node c 1 3; true",
+        root=mounted.backend == "vm",
+    )
     modes = {"made": 0o644, "folder": 0o755, "link": 0o777, "../out/result": 0o644, "by-root": None}
     for name, mode in modes.items():
         status = (mounted.path / name).lstat()
@@ -79,18 +92,35 @@ def test_what_the_box_makes_is_the_host_users(mounted):
 
 def test_read_only_mounts_resist_a_remount(mounted):
     assert mounted.sh("cat ~/in/data/model nested/model; touch ~/in/mine") == "weights" * 2
-    refused(mounted, "mount -o remount,rw /home/dev/in/data; echo x > /home/dev/in/data/model",
-            "rm /home/dev/in/data/model", "touch nested/new")
+    refused(
+        mounted,
+        "mount -o remount,rw /home/dev/in/data; echo x > /home/dev/in/data/model",
+        "rm /home/dev/in/data/model",
+        "touch nested/new",
+    )
     assert contents(mounted.path / "../data, é") == {"model": b"weights"}
 
 
 def test_git_and_config_resist_root(mounted):
     watched = (".git", ".agentbox", "scripts")
     before = [contents(mounted.path / name) for name in watched]
-    refused(mounted, "echo x > .git/hooks/post-merge", "echo x >> .git/config", "echo x > .git/commondir",
-            "echo x >> .agentbox/flake.nix", "mv .git old", "mv .agentbox old", "rm -r .git",
-            "ln .git/config alias", "umount .git", "echo x > .git/hooks/pre-commit", "mv scripts old",
-            "rm scripts/pre-commit", "chmod 777 .git/config", "mv README .git/config")
+    refused(
+        mounted,
+        "echo x > .git/hooks/post-merge",
+        "echo x >> .git/config",
+        "echo x > .git/commondir",
+        "echo x >> .agentbox/flake.nix",
+        "mv .git old",
+        "mv .agentbox old",
+        "rm -r .git",
+        "ln .git/config alias",
+        "umount .git",
+        "echo x > .git/hooks/pre-commit",
+        "mv scripts old",
+        "rm scripts/pre-commit",
+        "chmod 777 .git/config",
+        "mv README .git/config",
+    )
     assert [contents(mounted.path / name) for name in watched] == before
 
 
@@ -120,6 +150,7 @@ def test_a_mount_that_fails_in_the_guest_fails_up(project):
 
 # Which paths are protected does not depend on the backend, so the quick one serves from here on.
 
+
 def test_an_absent_git_cannot_be_made_and_leaves_no_litter(project):
     box = project("bwrap", SOURCE)
     other = box.up().sibling("other").up()
@@ -142,8 +173,16 @@ def test_a_git_folder_elsewhere_in_the_project(project, form):
     else:
         (box.path / ".git").symlink_to("meta/repo")
     before = contents(box.path)
-    refused(box.up(), "rm .git", "ln -sfn meta .git/x", "echo x > .git", "mv meta old",
-            "mv meta/repo meta/old", "mkdir -p meta/repo/hooks/new", "echo x >> meta/repo/config")
+    refused(
+        box.up(),
+        "rm .git",
+        "ln -sfn meta .git/x",
+        "echo x > .git",
+        "mv meta old",
+        "mv meta/repo meta/old",
+        "mkdir -p meta/repo/hooks/new",
+        "echo x >> meta/repo/config",
+    )
     box.sh("touch meta/note")
     box.run("stop")
     assert {k: v for k, v in contents(box.path).items() if "flake.lock" not in k} == before
@@ -167,8 +206,14 @@ def test_submodules(project):
     for name in ("libs/used", "libs/unused"):
         box.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library.path, name)
     box.git("submodule", "-q", "deinit", "-f", "libs/unused")
-    refused(box.up(), "echo x > libs/used/.git", "mv libs/used libs/old", "mv libs old",
-            "mkdir libs/unused/.git", "rm .gitmodules")
+    refused(
+        box.up(),
+        "echo x > libs/used/.git",
+        "mv libs/used libs/old",
+        "mv libs old",
+        "mkdir libs/unused/.git",
+        "rm .gitmodules",
+    )
     box.sh("touch libs/used/file")
 
 
@@ -176,18 +221,33 @@ def test_a_root_flake(project):
     box = project("bwrap", files={"flake.nix": flake("bwrap", SOURCE), "nix/extra.nix": "{ }"}, allow=False)
     shutil.rmtree(box.path / ".agentbox")
     box.run("up", "--yes")
-    refused(box, "echo x >> flake.nix", "rm flake.nix", "echo x > nix/extra.nix", "mv nix old",
-            "mkdir -p .agentbox; touch .agentbox/flake.nix")
+    refused(
+        box,
+        "echo x >> flake.nix",
+        "rm flake.nix",
+        "echo x > nix/extra.nix",
+        "mv nix old",
+        "mkdir -p .agentbox; touch .agentbox/flake.nix",
+    )
     box.run("stop")
     assert set(os.listdir(box.path)) - {"flake.lock"} == {"flake.nix", "nix"}
 
 
 def test_a_project_inside_a_writable_mount(project):
-    box = project("bwrap", 'mounts = [ { hostPath = "../.."; dest = "/all"; writable = true; } ];',
-                  name="group/project", git=True)
-    refused(box.up(), "mv /all/group /all/old", "mv /all/group/project /all/group/old",
-            "echo x >> /all/group/project/.git/config", "rm /all/group/project/.agentbox/flake.nix",
-            "mkdir -p /all/group/project/.git/new")
+    box = project(
+        "bwrap",
+        'mounts = [ { hostPath = "../.."; dest = "/all"; writable = true; } ];',
+        name="group/project",
+        git=True,
+    )
+    refused(
+        box.up(),
+        "mv /all/group /all/old",
+        "mv /all/group/project /all/group/old",
+        "echo x >> /all/group/project/.git/config",
+        "rm /all/group/project/.agentbox/flake.nix",
+        "mkdir -p /all/group/project/.git/new",
+    )
     box.sh("touch /all/group/project/file")
 
 
@@ -198,17 +258,24 @@ def test_writable_git_opens_git_alone(project):
     refused(box, "echo x >> .agentbox/flake.nix")
 
 
-@pytest.mark.parametrize("mounts, message", [
-    ('{ hostPath = "missing"; dest = "/m"; }', "missing does not exist"),
-    ('{ hostPath = "data/file"; dest = "/m"; }', "is not a folder"),
-    ('{ hostPath = "outward"; dest = "/m"; }', "is a link that leads out"),
-    ('{ hostPath = "~"; dest = "/m"; }', "which is agentbox's own"),
-    ('{ hostPath = ".agentbox"; dest = "/m"; writable = true; }', "must stay read-only"),
-    ('{ hostPath = "data"; dest = "/proc"; }', "would hide the box's own /proc"),
-    ('{ hostPath = "data"; dest = "/m"; } { hostPath = "."; dest = "/m/"; }', "two mounts have the dest /m"),
-    ('{ hostPath = "data"; dest = "/m"; } { hostPath = "."; dest = "/m/no"; }', "must be a folder"),
-    ('{ hostPath = "data"; dest = "/m"; } ' * 13, "limit of 12"),
-], ids=range(9))
+@pytest.mark.parametrize(
+    "mounts, message",
+    [
+        ('{ hostPath = "missing"; dest = "/m"; }', "missing does not exist"),
+        ('{ hostPath = "data/file"; dest = "/m"; }', "is not a folder"),
+        ('{ hostPath = "outward"; dest = "/m"; }', "is a link that leads out"),
+        ('{ hostPath = "~"; dest = "/m"; }', "which is agentbox's own"),
+        ('{ hostPath = ".agentbox"; dest = "/m"; writable = true; }', "must stay read-only"),
+        ('{ hostPath = "data"; dest = "/proc"; }', "would hide the box's own /proc"),
+        (
+            '{ hostPath = "data"; dest = "/m"; } { hostPath = "."; dest = "/m/"; }',
+            "two mounts have the dest /m",
+        ),
+        ('{ hostPath = "data"; dest = "/m"; } { hostPath = "."; dest = "/m/no"; }', "must be a folder"),
+        ('{ hostPath = "data"; dest = "/m"; } ' * 13, "limit of 12"),
+    ],
+    ids=range(9),
+)
 def test_bad_mounts_are_refused_before_the_start(project, mounts, message):
     box = project("bwrap", f"mounts = [ {mounts} ];", {"data/file": "", "../private/key": ""})
     (box.path / "outward").symlink_to("../private")
@@ -223,7 +290,19 @@ def test_a_source_that_is_not_required_may_be_missing(project):
 def test_without_user_namespaces_the_server_never_runs(host):
     plan, mark = host.root / "plan.json", host.root / "ran"
     plan.write_text("{}")
-    result = host.command("bwrap", "--unshare-user", "--disable-userns", "--uid", "1000",
-                          "--dev-bind", "/", "/", host.bin / "agentbox-confine", plan, "touch", mark,
-                          check=125)
+    result = host.command(
+        "bwrap",
+        "--unshare-user",
+        "--disable-userns",
+        "--uid",
+        "1000",
+        "--dev-bind",
+        "/",
+        "/",
+        host.bin / "agentbox-confine",
+        plan,
+        "touch",
+        mark,
+        check=125,
+    )
     assert "a writable mount is refused" in result.stderr and not mark.exists()

@@ -73,7 +73,11 @@ def test_hooks_run_once_and_a_moved_project_keeps_its_box(prepared, shares):
     prepared.path = old.rename(old.with_name("moved"))
     (shares / "tool/later").write_text(prepared.backend)
     assert prepared.json("adopt", "../project/") == {
-        "from": str(old), "project": str(prepared.path), "boxes": ["default"], "approved": True}
+        "from": str(old),
+        "project": str(prepared.path),
+        "boxes": ["default"],
+        "approved": True,
+    }
     assert str(old) not in [box["project"] for box in host.rpc("list")["boxes"]]
     prepared.write("README", "moved")
     assert prepared.up().sh("cat ~/hooks").splitlines() == first + [first[1].replace("readme", "moved")]
@@ -81,8 +85,11 @@ def test_hooks_run_once_and_a_moved_project_keeps_its_box(prepared, shares):
 
 
 def test_a_failing_hook_fails_up_until_it_passes(project):
-    box = project("bwrap", """hooks.postCreate = "echo trying; test -e ~/ready; echo once >> ~/hooks";
-                              hooks.postStart = "echo started >> ~/hooks";""")
+    box = project(
+        "bwrap",
+        """hooks.postCreate = "echo trying; test -e ~/ready; echo once >> ~/hooks";
+                              hooks.postStart = "echo started >> ~/hooks";""",
+    )
     for _ in range(2):
         error = box.run("up", check=1).stderr
         assert "hooks.postCreate failed" in error and "trying" in error

@@ -1,6 +1,9 @@
 """diff, pull, push and cp, and the refusal to lose work."""
+import contextlib
 import os
+import pty
 import shutil
+from pathlib import Path
 
 import pytest
 from trees import in_box, numbered, on_host
@@ -102,7 +105,7 @@ def test_symlinks_lead_nothing_out(project):
 
 
 def test_pull_points_out_what_the_host_runs(project):
-    box = project("bwrap", files={".gitignore": ".env\nvendor\n", ".env": "secret"}, git=True)
+    box = project("bwrap", git=True)
     box.git("config", "core.hooksPath", "tools")
     risky = [
         ".claude/settings.json",
@@ -116,11 +119,89 @@ def test_pull_points_out_what_the_host_runs(project):
     assert pulled.stderr.strip().endswith("unasked: " + ", ".join(risky))
     assert (box.path / "plain").stat().st_mode & 0o7777 == 0o755
 
-    box.sh(": > .gitignore; echo theirs > .env; mkdir vendor; echo > vendor/x")
-    assert box.json("pull", ".env", "vendor")["ignored"] == [".env", "vendor/x"]
-    box.sh("rm .env")
-    pulled = box.run("pull")
-    assert "no longer keeps .env out of the box" in pulled.stderr and "vendor/x" in pulled.stdout
+    box.git("config", "--unset", "core.hooksPath")
+    (box.path / ".git/hooks").mkdir(exist_ok=True)
+    (box.path / ".git/hooks/pre-commit").symlink_to("../../plain")
+    box.sh("echo more | tee plain tools/pre-push")
+    assert box.json("pull")["sensitive"] == ["plain"]
+
+
+@pytest.mark.parametrize(
+    "change, held",
+    [
+        ("echo '!.env' >> .gitignore", [".gitignore"]),
+        ("rm -r sub", ["sub/.gitignore"]),
+        ("ln -sf ../file sub/.gitignore", ["sub/.gitignore"]),
+        ("echo '!*' > plain/.gitignore", ["plain/.gitignore"]),
+        ("echo key > .gitignore; : > sub/.gitignore", [".gitignore", "sub/.gitignore"]),
+        ("echo key >> .gitignore; rm sub/.gitignore", []),
+        (": > rules", []),
+    ],
+)
+def test_no_pull_lets_an_ignored_file_into_the_box(project, change, held):
+    """Case F5."""
+    files = {".gitignore": ".env\n", "sub/.gitignore": "key\n", "rules": "token\n", "file": ""}
+    box = project("bwrap", files=files | dict.fromkeys([".env", "plain/.env", "sub/key"], "SECRET"), git=True)
+    box.git("config", "core.excludesFile", "rules")
+    box.write("token", "SECRET")
+    box.sh(f"{change}; echo fine > file")
+    assert box.json("pull")["exposing"] == held and (box.path / "file").read_text() == "fine\n"
+    assert box.sh("grep -rl SECRET . || true") == ""
+    if held:
+        box.run("pull", "--force", *held)
+        assert box.sh("grep -rl SECRET .")
+
+
+def test_new_files_come_with_the_rule_that_lets_them_in(project):
+    box = project("bwrap", files={".gitignore": "vendor\n"})
+    box.sh(": > .gitignore; mkdir vendor; echo > vendor/x")
+    assert box.json("pull", "vendor")["ignored"] == ["vendor/x"]
+    assert box.json("pull")["added"] == ["vendor/x"]
+
+
+def test_pull_keeps_what_it_replaces(project):
+    box = project("bwrap", files={"file": "committed"}, git=True)
+    expired = box.host.state / "replaced/expired"
+    expired.mkdir(parents=True)
+    os.utime(expired, (1e9, 1e9))
+    box.write("file", "uncommitted"), box.write("notes/only copy", "untracked")
+    (box.path / "link").symlink_to("file")
+    before = on_host(box.path)
+    box.sh("git reset -q --hard; git clean -fdq")
+    backup = Path(box.json("pull")["backup"])
+    assert on_host(box.path) == {"file": (0o644, b"committed")} and not expired.exists()
+    # Cleaning took .agentbox/flake.lock too, which no pull deletes; that is no work to keep the box for.
+    box.write(".agentbox/flake.lock", (box.path / ".agentbox/flake.lock").read_text() + "\n")
+    box.exec("test", "-e", ".agentbox/flake.lock")
+    box.sh("rm -r .agentbox")
+    box.run("destroy")
+    assert on_host(backup) == before
+
+
+def on_terminal(box, *arguments):
+    ours, theirs = pty.openpty()
+    box.run(*arguments, stdout=theirs, stderr=theirs, env={"TERM": "dumb"}, check=False)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            shown += chunk
+    return shown.replace(b"\r\n", b"\n").decode()
+
+
+def test_the_boxs_text_cannot_drive_the_terminal(project):
+    name = "a\x1b[2J\u009b\r"
+    box = project("bwrap", files={"long": "x" * 9000 + "\n\n\n\n\n"}, git=True).up()
+    script = r"""printf '\033]0;title\007' | tee "$0" "$0.envrc"; printf 'a\0hidden\n' >> long"""
+    shown = on_terminal(box, "exec", "--", "sh", "-c", f"({script}) >/dev/null", name)
+    box.run("exec", "--detach", "-c", f"echo '{name}'")
+    box.write(name, "the host's")
+    for command in (["diff"], ["diff", "--name-status"], ["ps"], ["destroy"], ["exec", "true"], ["pull"]):
+        output = on_terminal(box, *command)
+        assert "\\x1b" in output, command
+        shown += output
+    assert shown.replace("\n", "").replace("\t", "").isprintable() and "+a\\x00hidden" in shown
+    assert "agentbox pull --force\n" in shown
 
 
 def test_push_force_discards_only_what_is_named(project):
@@ -162,6 +243,8 @@ WORK = {
     "commit": "git commit -q --allow-empty -m work",
     "other branch": "git checkout -qb side; git commit -q --allow-empty -m work; git checkout -q main",
     "detached": "git checkout -q --detach; git commit -q --allow-empty -m work",
+    "worktree": "git worktree add -q --detach ~/tree; cd ~/tree; git commit -q --allow-empty -m work",
+    "worktree inside": "git worktree add -q tree; cd tree; git rm -rq .agentbox; git commit -qm work",
     "tag": "git tag work $(git commit-tree -m work HEAD^{tree})",
     "stashes": "for n in work more; do echo $n > file; git stash -qm $n; done",
 }
@@ -179,6 +262,45 @@ def test_destroy_refuses_until_the_work_is_pulled(project, kind):
         "log", "--glob=refs/agentbox/default", "--format=%s"
     )
     box.git("fsck", "--strict")
+
+
+def test_destroy_knows_of_edits_in_a_worktree(project):
+    box = project("bwrap", files={".gitignore": "trees\n"}, git=True)
+    box.sh("for t in ~/a trees/b ~/gone; do git worktree add -q $t; echo > $t/draft; done; rm -r ~/gone")
+    refusal = box.run("destroy", check=1).stderr
+    assert "the worktree /home/dev/a " in refusal and "project/trees/b " in refusal
+    box.sh("for t in ~/a trees/b; do git -C $t add draft; git -C $t commit -qm work; done")
+    box.run("pull")
+    box.run("destroy")
+
+
+def test_destroy_knows_of_a_detached_head_behind_a_git_file(project):
+    box = project("bwrap", git=True)
+    box.sh(
+        """git clone -q --separate-git-dir ~/apart . inner; cd inner; git checkout -q --detach
+        git -c user.name=a -c user.email=a@b.test commit -q --allow-empty -m work"""
+    )
+    assert "HEAD (in inner)" in box.run("destroy", check=1).stderr
+
+
+@pytest.mark.parametrize("config", ['project.destPath = "/home/dev/a/b";', 'user.name = "bob";'])
+def test_the_copy_moves_with_its_work(project, config):
+    box = project("bwrap", files={"file": numbered(20)}, git=True)
+    box.sh("sed -i s/^20/box/ file; git commit -qam work")
+    box.configure(config)
+    box.write("file", numbered(20, l1="host"))
+    assert box.up().sh("git log -1 --format=%s; cat file") == "work\n" + numbered(20, l1="host", l20="box")
+
+
+@pytest.mark.parametrize("config", ['project.destPath = "/work";', 'project.source.type = "mount";'])
+def test_destroy_remembers_a_copy_that_the_config_left_behind(project, config):
+    box = project("bwrap")
+    box.sh("echo work > draft")
+    box.configure(config)
+    assert "an earlier copy" in box.up().run("destroy", check=1).stderr
+    box.configure("")
+    box.up().run("pull")
+    assert (box.path / "draft").read_text() == "work\n"
 
 
 def test_destroy_knows_of_a_repository_made_in_the_box(project):

@@ -138,6 +138,17 @@ def test_the_box_follows_until_it_has_commits_of_its_own(checkout):
     assert_in_step(box)
 
 
+def test_a_reset_in_the_box_stands_until_the_hosts_head_moves(checkout):
+    box = checkout(LAYOUTS["plain"])
+    box.sh("git reset -q --soft HEAD~")
+    shell(box, "git tag other; git branch agentbox")
+    assert box.sh("git status -suno; git log --format=%s; git tag -l other") == "M  file\none\nother\n"
+    shell(box, "git branch -f agentbox v1")
+    assert box.sh("git log -1 --format=%s agentbox") == "one\n"
+    shell(box, "echo 3 > file; git commit -qam three")
+    assert_in_step(box)
+
+
 def test_the_hosts_secrets_and_hooks_stay_behind(checkout):
     """Case F5."""
     box = checkout(

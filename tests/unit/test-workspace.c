@@ -201,8 +201,10 @@ static int pull_one(const char *path, uint32_t mode, Request *request) {
     tree_remove(store, NULL);
     Workspace *workspace = xalloc(sizeof(Workspace));
     *workspace = (Workspace){.tree = TREE_INIT, .events = -1, .wire = wire_new(fd, fd, -1)};
-    workspace->setup =
-        (Setup){.folder = xstrdup(project), .store = tree_join(store, "pack"), .excluded = xstrdup("")};
+    workspace->setup = (Setup){.folder = xstrdup(project),
+                               .backups = tree_join(store, "backups"),
+                               .store = tree_join(store, "pack"),
+                               .excluded = xstrdup("")};
     assert_int_equal(workspace_open(workspace, NULL), 0);
     int status = workspace_pull(workspace, request, NULL);
     workspace_free(workspace);
