@@ -60,6 +60,17 @@ def test_mcp_leaving_ends_its_commands(shared_box):
     box.sh("while kill -0 $(cat /tmp/left); do sleep 0.1; done", timeout=30)
 
 
+@pytest.mark.parametrize(
+    "tool, arguments, answer", [("snapshot", {"name": "a"}, "Saved"), ("jobs", {}, "no jobs")]
+)
+def test_any_mcp_tool_may_come_first(project, tool, arguments, answer):
+    with Mcp(project("bwrap")) as mcp:
+        assert answer in mcp.call(tool, **arguments)
+        mcp.call("write", path=".agentbox/flake.nix", content="")
+        assert mcp.call("diff").endswith("on the host: .agentbox/flake.nix]\n")
+        assert "cannot exclude" in mcp.call("grep", pattern="a", glob="!*.nix")
+
+
 def test_mcp_approves_nothing_reports_a_build_and_outlives_the_daemon(own_host):
     box = own_host.project("bwrap", allow=False)
     with Mcp(box) as mcp:

@@ -130,11 +130,40 @@ static void on_progress(ToolCall *call, const char *kind, const char *text) {
         call->report_ms = 0;
 }
 
+/* Most methods want a box that exists, and a model cannot run `up`. A look at its files makes the default
+ * box. */
+static void make_box(ToolCall *call) {
+    AUTO_JSON Json *params = json_object_new_object();
+    AUTO_ERROR Error *error = NULL;
+    json_share(params, call->use.params, "project");
+    json_share(params, call->use.params, "progress");
+    call->stage = STAGE_MAKING;
+    if (daemon_request(&call->daemon, "fs.ls", params, NULL, 0, &error) < 0)
+        fail(call, error->message);
+}
+
+static void ask_again(ToolCall *call) {
+    AUTO_ERROR Error *error = NULL;
+    call->stage = STAGE_AGAIN;
+    if (daemon_request(&call->daemon, call->use.method, call->use.params, NULL, 0, &error) < 0)
+        fail(call, error->message);
+}
+
+static bool lacks_default_box(const ToolCall *call, Json *message) {
+    const char *box = json_str(call->use.params, "box");
+    return call->stage == STAGE_FIRST && !call->use.streams && (!box || streq(box, "default")) &&
+           streq(json_str(message, "error.data.kind"), "no-box");
+}
+
 static void on_message(ToolCall *call, Json *message) {
     if (streq(json_str(message, "method"), "progress") && json_str(message, "params.text")) {
         on_progress(call, json_str(message, "params.kind"), json_str(message, "params.text"));
+    } else if (lacks_default_box(call, message)) {
+        make_box(call);
     } else if (json_get(message, "error")) {
         fail(call, json_str(message, "error.message"));
+    } else if (json_get(message, "result") && call->stage == STAGE_MAKING) {
+        ask_again(call);
     } else if (json_get(message, "result")) {
         /* The daemon answers only once all the output is in the pipes. */
         while (read_output(call, 0) || read_output(call, 1))

@@ -14,6 +14,7 @@ typedef struct ToolCall {
     Json *request; /* the client's */
     ToolUse use;
     Daemon daemon;
+    enum { STAGE_FIRST, STAGE_MAKING, STAGE_AGAIN } stage; /* the last two only if the box did not exist */
     int pipes[2];
     Excerpt notices;
     Json *result; /* a CallToolResult, once the call is over */

@@ -156,6 +156,9 @@ static void render_matches(const ToolUse *use, Json *result, Buf *text) {
 
 static void render_diff(UNUSED const ToolUse *use, Json *result, Buf *text) {
     add_string(text, json_get(result, "patch"));
+    JSON_FOREACH (path, json_get(result, "refused"))
+        buf_printf(text, "[left out, because a box may not write it on the host: %s]\n",
+                   json_str(path, NULL));
     if (json_str(result, "problem"))
         buf_printf(text, "[agentbox: %s]", json_str(result, "problem"));
     buf_printf(text, "%s", text->length ? "" : "The box has no changes that the host lacks.");
@@ -253,8 +256,8 @@ const Tool mcp_tools[] = {
                 {"limit", "integer", "The most entries (default: 500)"}),
      READS, "fs.ls", "{\"limit\":500}", NULL, render_entries},
     {"glob", "Find files in the box by name.",
-     PARAMETERS({"pattern", "string", "For example **/*.py or src/*.{c,h}", REQUIRED}, SEARCH_PATH,
-                SKIP_IGNORED, {"limit", "integer", "The most paths (default: 500)"}),
+     PARAMETERS({"pattern", "string", "For example **/*.py or src/*.{c,h}; only ** enters folders", REQUIRED},
+                SEARCH_PATH, SKIP_IGNORED, {"limit", "integer", "The most paths (default: 500)"}),
      READS, "fs.glob", "{\"limit\":500,\"skipIgnored\":true}", NULL, render_entries},
     {"grep", "Search the text files in the box. Returns path:line:text for each matching line.",
      PARAMETERS({"pattern", "string", "An extended regular expression, as for grep -E", REQUIRED},

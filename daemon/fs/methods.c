@@ -227,8 +227,7 @@ static int serve(Call *call, const Action *action, Error **error) {
     if (action->changes && str_ends(json_str(call->params, "path"), "/"))
         return error_kind(error, "is-folder", "%s names a folder", json_str(call->params, "path"));
     AUTO_FREE char *inside = NULL;
-    bool named = json_get(call->params, "box") && !streq(json_str(call->params, "box"), "default");
-    Box *box = box_for_call(call, named ? BOX_EXISTING : BOX_OR_NEW, &inside, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, &inside, error);
     if (!box)
         return -1;
     box_hold(box);

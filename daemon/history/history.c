@@ -202,7 +202,7 @@ static int history_run(Call *call, Error **error) {
     int64_t limit = json_int(call->params, "limit", DEFAULT_COUNT);
     if (limit < 1)
         return error_kind(error, "usage", "the limit must be at least 1");
-    Box *box = box_for_call(call, json_get(call->params, "box") ? BOX_EXISTING : BOX_OR_NEW, NULL, error);
+    Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (!box)
         return -1;
     AUTO_JSON Json *entries = load_settled(box, box->state == BOX_RUNNING);

@@ -202,6 +202,9 @@ static int search_path(Search *search, Error **error) {
     struct stat status;
     if (stat(call->path, &status) == 0 && S_ISDIR(status.st_mode)) {
         const char *glob = json_str(call->request, "glob"), *below = path_below(glob ? glob : "", call->path);
+        if (str_after(glob, "!"))
+            return error_kind(error, "usage",
+                              "the glob names the files to search, and cannot exclude with \"!\"");
         glob = !glob || !*glob ? "*" : *glob != '/' ? glob : below ? below : glob + 1;
         AUTO_FREE char *pattern = strf("%s%s", strchr(glob, '/') ? "" : "**/", glob);
         return fs_walk(call, pattern, visit, search, error);
