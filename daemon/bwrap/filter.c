@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -46,6 +47,11 @@ static void add_socket_rules(Filter *filter) {
     for (size_t i = 0; i < COUNT(protocols); i++)
         refuse(filter, SCMP_SYS(socket), EPROTONOSUPPORT, 2,
                (const struct scmp_arg_cmp[]){SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), EQUALS(2, protocols[i])});
+    /* The older way into netfilter: replacing a table of iptables, ip6tables, arptables or ebtables. */
+    static const unsigned tables[][2] = {{SOL_IP, 64}, {SOL_IPV6, 64}, {SOL_IP, 96}, {SOL_IP, 128}};
+    for (size_t i = 0; i < COUNT(tables); i++)
+        refuse(filter, SCMP_SYS(setsockopt), ENOTSUP, 2,
+               (const struct scmp_arg_cmp[]){EQUALS(1, tables[i][0]), EQUALS(2, tables[i][1])});
 }
 
 /* What a box makes in a writable mount belongs to the host's user, and a set-user-ID program would run as

@@ -14,6 +14,9 @@
 /* Each bind takes bwrap longer than the one before. */
 enum { MAX_SHOWN = 400 };
 
+/* pyenv, rbenv and their kin have both folders. Many a project has one of them. */
+#define VERSION_MANAGER "shims/../versions"
+
 /* A folder that has `marker` is an installation, whose programs need `parts`. */
 static const struct {
     const char *marker, *parts;
@@ -21,7 +24,7 @@ static const struct {
     {"pyvenv.cfg", "bin lib lib64 pyvenv.cfg"},
     {"conda-meta", "bin condabin lib libexec include share ssl"},
     {"Cellar", "bin sbin lib include share opt Cellar"},
-    {"shims", "."}, /* pyenv, rbenv */
+    {VERSION_MANAGER, "."},
     {"bin/python3", "bin lib include"},
     {"lib/node_modules", "bin lib/node_modules include/node"},
     {"pkg/tool", "bin pkg lib src go.env VERSION"},  /* Go */
@@ -41,7 +44,7 @@ static bool show_installation(Layout *layout, const char *folder, unsigned depth
     AUTO_FREE char *prefix = path_parent(folder);
     /* ~/.local is everybody's prefix, and a repository is somebody's project, unless it is pyenv's own. */
     if (layout_is_private(layout, prefix) || streq(path_name(prefix), ".local") ||
-        (has(prefix, ".git") && !has(prefix, "shims") && !has(prefix, "Cellar")))
+        (has(prefix, ".git") && !has(prefix, VERSION_MANAGER) && !has(prefix, "Cellar")))
         return false;
     for (size_t i = 0; i < COUNT(installations); i++) {
         if (!has(prefix, installations[i].marker))

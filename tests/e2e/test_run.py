@@ -181,6 +181,18 @@ def test_work_is_saved_however_the_box_ends(owner, ending):
     assert "+work" in patch.read_text()
 
 
+@pytest.mark.slow
+def test_a_vms_work_outlasts_its_daemon(own_host):
+    text = "echo work > new; git checkout -qb idea; git commit -qm Idea --allow-empty; echo ready; sleep 600"
+    with plain_project(own_host).popen(
+        "run", "--backend", "vm", "-c", text, stdout=subprocess.PIPE
+    ) as client:
+        assert client.stdout.readline() == b"ready\n"
+        own_host.kill_daemon()
+    wait_until(lambda: not throwaways(own_host), 120)
+    assert {path.suffix for path in patches(own_host)} == {".patch", ".bundle"}
+
+
 def test_a_box_with_no_work_to_save_ends_with_its_daemon(owner):
     with plain_project(owner).popen("run", "--write", "-c", "setsid sleep 7015 & sleep 7015") as client:
         wait_until(lambda: len(sleepers(7015)) == 2)

@@ -152,6 +152,7 @@ def test_the_filter_refuses_typing_into_a_terminal_and_the_like(sandbox):
         assert errno_of(sandbox, statement) == errno.EPERM  # ENOTTY without the filter
     assert errno_of(sandbox, "socket.socket(socket.AF_PACKET, socket.SOCK_RAW)") == errno.EAFNOSUPPORT
     assert errno_of(sandbox, "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)") == errno.EPROTONOSUPPORT
+    assert errno_of(sandbox, "socket.socket().setsockopt(socket.SOL_IP, 64, 0)") == errno.ENOTSUP  # iptables
     assert errno_of(sandbox, "c(libc.syscall(425, 0, 0))") == errno.ENOSYS  # io_uring_setup
     keyctl = {"x86_64": 250, "aarch64": 219}[platform.machine()]
     assert errno_of(sandbox, f"c(libc.syscall({keyctl}, -1))") == errno.EPERM

@@ -79,6 +79,7 @@ def test_nothing_beside_a_program_is_shown(owner):
             ".local/share/keys",
             "src/other/lib/code",
             "src/other/.env",
+            "src/other/shims/code",
         )
     ]
     (home / ".local/bin").mkdir()
