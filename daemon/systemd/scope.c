@@ -12,7 +12,7 @@
 #define PREFIX "agentbox-"
 #define INNER "box"
 
-enum { TIMEOUT_MS = 15000 };
+enum { TIMEOUT_MS = 15000, STOP_MS = 10000 };
 
 typedef struct Adoption {
     char *unit, *description;
@@ -75,15 +75,21 @@ static int adopt_work(void *argument, Error **error) {
     int status = sd_bus_match_signal(bus, NULL, NULL, SYSTEMD_OBJECT, SYSTEMD_MANAGER, "JobRemoved",
                                      on_job_removed, adoption);
     /* Delegate also keeps systemd from ending the whole scope when one process in it runs out of memory.
-     * Units stop in the reverse of their order, so Before lets the service save the boxes first. */
+     * Units stop in the reverse of their order, so Before lets the service save the boxes first. A sandbox's
+     * PID 1 ignores SIGTERM, so with the usual time-out one that no daemon stops would delay a shutdown. */
+    // clang-format off
     if (status >= 0)
         status = sd_bus_call_method(bus, SYSTEMD, SYSTEMD_OBJECT, SYSTEMD_MANAGER, "StartTransientUnit",
-                                    &failure, NULL, "ssa(sv)a(sa(sv))", adoption->unit, "fail", 7, "PIDs",
-                                    "au", 1, (uint32_t)adoption->pid, "Description", "s",
-                                    adoption->description, "CollectMode", "s", "inactive-or-failed",
-                                    "Delegate", "b", 1, "Before", "as", 1, "agentboxd.service", "MemoryMax",
-                                    "t", limits->memory_bytes ? limits->memory_bytes : UINT64_MAX, "TasksMax",
-                                    "t", limits->tasks ? limits->tasks : UINT64_MAX, 0);
+                                    &failure, NULL, "ssa(sv)a(sa(sv))", adoption->unit, "fail", 8,
+                                    "PIDs", "au", 1, (uint32_t)adoption->pid,
+                                    "Description", "s", adoption->description,
+                                    "CollectMode", "s", "inactive-or-failed",
+                                    "Delegate", "b", 1,
+                                    "Before", "as", 1, "agentboxd.service",
+                                    "TimeoutStopUSec", "t", (uint64_t)STOP_MS * 1000,
+                                    "MemoryMax", "t", limits->memory_bytes ? limits->memory_bytes : UINT64_MAX,
+                                    "TasksMax", "t", limits->tasks ? limits->tasks : UINT64_MAX, 0);
+    // clang-format on
     int64_t deadline = deadline_in(TIMEOUT_MS);
     while (status >= 0 && !adoption->outcome && time_left(deadline))
         if ((status = sd_bus_process(bus, NULL)) == 0)

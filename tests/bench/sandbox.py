@@ -26,7 +26,7 @@ def find_srt() -> Optional[Path]:
 
 def cloned_project(bench: Bench, files: dict[str, Any]) -> Box:
     """Its objects are packed, as after a clone. Left to itself, git would pack them while we measure."""
-    box = bench.host.project("bwrap", files=files)
+    box: Box = bench.host.project("bwrap", files=files)
     for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Begin"], ["gc", "-q"]):
         box.git("-c", "gc.auto=0", *words)
     os.sync()

@@ -159,6 +159,7 @@ def test_a_box_has_its_own_scope_and_outlives_the_service(service):
     alive = mark(service, "sandbox")
     assert service.status("sandbox")["limits"] == {"memoryBytes": 300 << 20, "tasks": 8192}
     assert "/agentbox-sandbox-" in service.sh("cat /proc/$(pgrep -nx sleep)/cgroup")
+    assert service.sh("systemctl --user show --value -p TimeoutStopUSec 'agentbox-sandbox-*'") == "10s"
     service.sh("systemctl --user restart agentboxd")
     assert alive()
     killed = service.property("MainPID")
@@ -167,8 +168,9 @@ def test_a_box_has_its_own_scope_and_outlives_the_service(service):
     assert alive()
 
 
-RAISE_LIMITS = """mkdir -p /tmp/group && mount -t cgroup2 none /tmp/group && cd /tmp/group && mkdir below &&
-    echo $$ > below/cgroup.procs && unshare -C sh -c 'echo max > memory.max; echo max > pids.max; echo tried'"""
+RAISE_LIMITS = """mkdir -p /tmp/group && mount -t cgroup2 none /tmp/group && cd /tmp/group &&
+    mkdir below && echo $$ > below/cgroup.procs &&
+    unshare -C sh -c 'echo max > memory.max; echo max > pids.max; echo tried'"""
 
 
 @pytest.mark.slow

@@ -168,7 +168,8 @@ class Box:
 
     def upload(self, path: str, content: bytes) -> None:
         for at in range(0, len(content) or 1, PIECE):
-            piece = base64.b64encode(content[at : at + PIECE]).decode()
+            end = at + PIECE
+            piece = base64.b64encode(content[at:end]).decode()
             self.call("fs.write", path=path, content=piece, encoding="base64", append=at > 0)
 
     def download(self, path: str) -> bytes:

@@ -39,7 +39,7 @@ def file_infos(listing: Json) -> list[protocol.FileInfo]:
 
 
 def in_box(path: str) -> str:
-    """Deep Agents keeps long results and old messages in two folders at the root, where only root may write."""
+    """Deep Agents keeps long results and old messages in folders of /, where only root may write."""
     return re.sub(r"^(?=/(large_tool_results|conversation_history)(/|$))", "/var/tmp/deepagents", path)
 
 
