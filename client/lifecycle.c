@@ -126,8 +126,11 @@ static void print_list(Json *result) {
     strv_add(&cells, "BOX", "STATE", "BACKEND", "MEMORY", "DISK", "SSH", "PROJECT");
     Json *boxes = json_get(result, "boxes");
     JSON_FOREACH (box, boxes)
-        for (size_t i = 0; i < COUNT(keys); i++)
-            strv_take(&cells, describe(keys[i], json_get(box, keys[i])));
+        for (size_t i = 0; i < COUNT(keys); i++) {
+            AUTO_FREE char *text = describe(keys[i], json_get(box, keys[i]));
+            bool partial = streq(keys[i], "diskBytes") && json_flag(box, "diskPartial");
+            strv_take(&cells, strf("%s%s", partial ? "over " : "", text));
+        }
     display_table(&cells, COUNT(keys));
 }
 

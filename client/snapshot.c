@@ -9,6 +9,7 @@ static int call_with_name(Cli *cli, const char *method, void (*print)(Json *resu
     AUTO_JSON Json *params = cli_params(cli);
     json_set_str(params, "name", cli->arguments.items[0]);
     json_share(params, cli->options, "snapshot");
+    json_share(params, cli->options, "force");
     return cli_report(cli, method, params, print, error);
 }
 
@@ -33,8 +34,9 @@ CLI_COMMAND(save_command) = {
 };
 
 static void say_restored(Json *result) {
-    display_notice("restored %s; the state that it replaced is the snapshot %s", json_str(result, "name"),
-                   json_str(result, "replaced"));
+    const char *replaced = json_str(result, "replaced");
+    display_notice("restored %s%s%s", json_str(result, "name"),
+                   replaced ? "; the state that it replaced is the snapshot " : "", replaced ? replaced : "");
 }
 
 static int restore_run(Cli *cli, Error **error) {
@@ -49,6 +51,7 @@ CLI_COMMAND(restore_command) = {
     .summary = "Put the box back as it was",
     .details = "The state that this replaces is kept as a snapshot named before-restore-N. The last ten of "
                "those stay.",
+    .options = CLI_OPTIONS({"force", 'f', NULL, "do not keep the present state: for a damaged or full disk"}),
     .example = "agentbox snapshot restore before-upgrade",
     .reports = true,
     .run = restore_run,

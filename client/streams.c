@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -32,7 +33,7 @@ typedef struct Pump {
 static Pump pumps[3];
 static struct {
     Streams streams;
-    bool started, raw;
+    bool started, raw, interrupted;
     struct termios saved;
 } session;
 
@@ -137,6 +138,7 @@ static int relay_signal(Daemon *daemon, int signals) {
     if (read(signals, &info, sizeof(info)) != sizeof(info))
         return 0;
     int number = (int)info.ssi_signo;
+    session.interrupted |= number == SIGINT && info.ssi_code == SI_KERNEL;
     if (number == SIGINT || number == SIGTERM) {
         count = now_ms() - since < IMPATIENT_MS ? count + 1 : 1;
         since = now_ms();
@@ -178,6 +180,16 @@ static void choose_signals(sigset_t *relayed) {
     }
 }
 
+/* A shell ends its script at Ctrl-C only if the program that it waits for dies of that signal. */
+static void die_of_interrupt(void) {
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    fflush(NULL);
+    sigprocmask(SIG_UNBLOCK, &interrupt, NULL);
+    raise(SIGINT);
+}
+
 int cli_exec(const char *method, Json *params, Streams streams, Json **result, Error **error) {
     AUTO_DAEMON Daemon daemon = {.fd = -1, .on_notification = on_notification};
     AUTO_JSON Json *answer = NULL;
@@ -206,9 +218,11 @@ int cli_exec(const char *method, Json *params, Streams streams, Json **result, E
     if (session.raw)
         tcsetattr(STDIN_FILENO, TCSADRAIN, &session.saved);
     display_hold(false);
-    if (status)
-        return status < 0 ? -1 : 128 + status;
-    status = (int)json_int(answer, "exitCode", 0);
+    if (status < 0)
+        return -1;
+    status = status ? 128 + status : (int)json_int(answer, "exitCode", 0);
+    if (status == 128 + SIGINT && session.interrupted)
+        atexit(die_of_interrupt);
     if (json_flag(answer, "timedOut") && streams != STREAMS_INPUT_ONLY)
         display_notice("the command ran out of time, and was ended");
     if (result)

@@ -38,7 +38,8 @@ static int lock_for_life(const char *path, const char *what, Error **error) {
         if (!time_left(deadline)) {
             fcntl(fd, F_GETLK, &lock);
             close(fd);
-            return error_set(error, "another agentboxd (pid %d) is using %s", lock.l_pid, what);
+            return error_set(error, "another agentboxd is using %s (`kill %d` ends it, and harms no box)",
+                             what, lock.l_pid);
         }
     return 0;
 }
@@ -62,7 +63,7 @@ static int prepare(Server *server, Error **error) {
         return -1;
     AUTO_FREE char *lock = strf("%s/daemon.lock", paths.state);
     AUTO_FREE char *what =
-        strf("%s on another socket; is XDG_RUNTIME_DIR or AGENTBOX_SOCKET set differently?", paths.state);
+        strf("%s on another socket: XDG_RUNTIME_DIR or AGENTBOX_SOCKET may differ", paths.state);
     if (lock_for_life(lock, what, error) < 0 ||
         (server->socket_path && (server->listener = socket_listen(server->socket_path, error)) < 0))
         return -1;

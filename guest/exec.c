@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { GRACE_MS = 1000, KILL_MS = 20000, EXIT_TIMED_OUT = 124 };
+enum { GRACE_MS = 1000, KILL_MS = 20000, EXIT_TIMED_OUT = 124, EXIT_NOT_FOUND = 127 };
 
 typedef struct Launch {
     Account account;
@@ -96,7 +96,7 @@ static int become_command(Launch *launch) {
     bool missing = errno == ENOENT;
     dprintf(STDERR_FILENO, "agentbox: %s: %s\n", launch->program,
             missing && !strchr(launch->program, '/') ? "command not found" : strerror(errno));
-    return missing ? 127 : 126;
+    return missing ? EXIT_NOT_FOUND : 126;
 }
 
 static pid_t launch_start(Launch *launch) {
@@ -198,6 +198,9 @@ int supervise(Json *request, Json *result, Error **error) {
     int status = watch_over(command, &signals, timeout > 0 ? now_ms() + timeout : 0);
     if (launch.error)
         return error_move(error, &launch.error);
+    /* PATH may have changed through a file that the profile reads. */
+    if (status == EXIT_NOT_FOUND)
+        login_forget(&launch.account);
     json_set_int(result, "exitCode", status < 0 ? EXIT_TIMED_OUT : status);
     if (status < 0)
         json_set_bool(result, "timedOut", true);

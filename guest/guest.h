@@ -40,6 +40,8 @@ void plain_environment(const Account *account, Strv *environment);
 /* The environment of a login shell of that account, which is run again only when its start-up files change.
  */
 void login_environment(const Account *account, Strv *environment);
+/* Makes the next command capture it anew. */
+void login_forget(const Account *account);
 
 /* Starts an operation's child and joins it to the channel. */
 int child_start(Mux *mux, Channel *channel, const GuestOp *op, Json *request, Error **error);

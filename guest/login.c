@@ -15,8 +15,19 @@
 enum { LOGIN_TIMEOUT_MS = 30000 };
 
 static uint64_t stamp_of(const Account *account) {
-    static const char *const files[] = {"/etc/profile",  "/etc/profile.d", "/etc/environment", ".profile",
-                                        ".bash_profile", ".bashrc",        ".zshenv",          ".zprofile"};
+    /* The stock .profile adds the last two to PATH only if they exist. */
+    static const char *const files[] = {"/etc/profile",
+                                        "/etc/profile.d",
+                                        "/etc/environment",
+                                        ".profile",
+                                        ".bash_profile",
+                                        ".bashrc",
+                                        ".zshenv",
+                                        ".zprofile",
+                                        ".config/fish/config.fish",
+                                        ".nvm/alias/default",
+                                        ".local/bin",
+                                        "bin"};
     AUTO_CLOSE int home = open(account->home, O_PATH | O_CLOEXEC);
     uint64_t stamp = 0;
     for (const char *at = account->shell; *at; at++)
@@ -76,8 +87,17 @@ static void capture(const Account *account, Buf *variables) {
     buf_consume(variables, strlen(buf_text(variables)));
 }
 
+static char *saved_path(const Account *account) {
+    return strf(GUEST_RUN_DIR "/environment.%u", account->uid);
+}
+
+void login_forget(const Account *account) {
+    AUTO_FREE char *path = saved_path(account);
+    unlink(path);
+}
+
 void login_environment(const Account *account, Strv *environment) {
-    AUTO_FREE char *path = strf(GUEST_RUN_DIR "/environment.%u", account->uid);
+    AUTO_FREE char *path = saved_path(account);
     AUTO_FREE char *stamp = strf("%s %llx", account->name, (unsigned long long)stamp_of(account));
     AUTO_BUF Buf saved = {0};
     if (file_read(path, 4 * MIB, &saved, NULL) < 0 || !streq(buf_text(&saved), stamp)) {

@@ -1,5 +1,5 @@
-/* With no arguments the helper finds its virtio port; with `--listen FD` it serves an inherited Unix socket.
- * guest/sandbox/ has the two options that start a bubblewrap box. */
+/* With no arguments the helper finds its virtio port. guest/sandbox/ has the two options that start a
+ * bubblewrap box. */
 #include "guest/guest.h"
 
 #include "config.h"
@@ -118,8 +118,7 @@ int main(int argc, char **argv) {
         listener = SANDBOX_FD_LISTENER;
         if (sandbox_enter(&error) == 0)
             serve(&error);
-    } else if (argc == 1 || (argc == 3 && streq(argv[1], "--listen"))) {
-        listener = argc == 1 ? -1 : (int)strtol(argv[2], NULL, 10);
+    } else if (argc == 1) {
         serve(&error);
     } else {
         fputs("agentbox-guest runs inside a box, where agentboxd starts it.\n", stderr);

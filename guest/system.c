@@ -11,8 +11,11 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+enum { SANDBOX_GRACE_MS = 5000 };
 
 static int raise_loopback(Error **error) {
     struct ifreq interface = {.ifr_name = "lo"};
@@ -85,11 +88,21 @@ static int sync_run(UNUSED Json *request, UNUSED Json *result, UNUSED Error **er
 
 GUEST_OP(sync_op) = {.name = "flush", .run = sync_run};
 
+/* There the helper is init, and whatever outlasts it is killed. */
+__attribute__((noreturn)) static void end_sandbox(void) {
+    kill(-1, SIGTERM);
+    kill(-1, SIGCONT);
+    int64_t deadline = now_ms() + SANDBOX_GRACE_MS;
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) >= 0 && now_ms() < deadline;)
+        if (!pid)
+            usleep(500);
+    _exit(0);
+}
+
 /* In the main loop, so that it works when no process can be started. */
 static int poweroff_open(UNUSED Mux *mux, Channel *channel, UNUSED Json *request, Error **error) {
-    /* In a sandbox there is no init to ask, and the box ends with the helper. */
-    if (getuid() != 0 || getpid() == 1)
-        _exit(0);
+    if (getpid() == 1)
+        end_sandbox();
     if (kill(1, SIGRTMIN + 4) < 0)
         return error_errno(error, "cannot ask init to power off");
     AUTO_JSON Json *result = json_object_new_object();

@@ -10,6 +10,10 @@ enum {
     OUT_CONGESTED = 128 * KIB, /* sources pause here, so that a new command does not queue behind bulk data */
     OUT_LIMIT = 32 * MIB,      /* reached only by a peer that never reads */
     ROUNDS = 8,
+    MAX_VALUES = 32768,   /* in a text from the helper */
+    MAX_OWN_VALUES = 256, /* the same, on a channel that the helper opened */
+    MAX_OWN_JSON = 4 * KIB,
+    OBJECT_WEIGHT = 8,
     MAX_RESTARTS = 30, /* in RESTART_PERIOD_MS */
     RESTART_PERIOD_MS = 10000,
 };
@@ -136,6 +140,22 @@ static void receive_greeting(Mux *mux, const Frame *frame) {
     }
 }
 
+/* Parsed, a text of empty objects takes 260 times its size, and some results are kept as long as their
+ * channel.
+ */
+static bool affordable(const Buf *json, uint32_t channel) {
+    size_t values = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < json->length; i++) {
+        char byte = json->data[i];
+        quoted ^= byte == '"';
+        i += quoted && byte == '\\';
+        values += quoted ? 0 : byte == '{' || byte == '[' ? OBJECT_WEIGHT : byte == ',';
+    }
+    bool helpers_own = channel % 2 == 0;
+    return helpers_own ? values <= MAX_OWN_VALUES && json->length <= MAX_OWN_JSON : values <= MAX_VALUES;
+}
+
 static int receive_frame(Mux *mux, const Frame *frame) {
     if (frame->type > FRAME_PART)
         return channel_receive(mux, frame, NULL);
@@ -144,6 +164,8 @@ static int receive_frame(Mux *mux, const Frame *frame) {
     buf_add(&mux->json, frame->payload, frame->length);
     if (frame->type == FRAME_PART)
         return 0;
+    if (mux->role == MUX_DAEMON && !affordable(&mux->json, frame->channel))
+        return -1;
     AUTO_JSON Json *json = json_parse(mux->json.data, mux->json.length, NULL);
     buf_clear(&mux->json);
     return json_get_object(json, NULL) ? channel_receive(mux, frame, json) : -1;

@@ -10,15 +10,12 @@
 #include <unistd.h>
 
 ssize_t io_read(int fd, void *bytes, size_t length, int timeout_ms) {
-    /* A source that is never empty would otherwise keep the loop to itself. */
-    static _Thread_local unsigned unbroken;
-    if (++unbroken % 32 == 0 && task_wait_fd(fd, POLLIN, timeout_ms) < 0)
+    if (task_share() < 0)
         return -1;
     for (;;) {
         ssize_t n = read(fd, bytes, length);
         if (n >= 0 || errno != EAGAIN || task_wait_fd(fd, POLLIN, timeout_ms) < 0)
             return n;
-        unbroken = 0;
     }
 }
 

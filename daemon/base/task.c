@@ -15,7 +15,7 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
-enum { STACK_SIZE = 512 * KIB, GUARD_SIZE = 64 * KIB, SPARE_STACKS = 8, BURST = 64 };
+enum { STACK_SIZE = 512 * KIB, GUARD_SIZE = 64 * KIB, SPARE_STACKS = 8, BURST = 64, TURN_MS = 2 };
 
 /* A stack that can be switched to, with what the sanitizers need to follow the switch. */
 typedef struct Fiber {
@@ -41,6 +41,7 @@ static Fiber loop_fiber;
 static uv_idle_t scheduler;
 static List runnable, all_tasks;
 static void *spare_stacks[SPARE_STACKS];
+static int64_t turn_began;
 static size_t spare_count, task_count, most_tasks;
 static _Thread_local Task *current;
 
@@ -103,6 +104,7 @@ static void run_tasks(UNUSED uv_idle_t *idle) {
         Task *task = CONTAINER(node, Task, in_queue);
         list_remove(node);
         current = task;
+        turn_began = now_ms();
         switch_to(&loop_fiber, &task->fiber, false);
         current = NULL;
         if (task->finished)
@@ -198,6 +200,10 @@ int task_sleep(int milliseconds) {
     if (!current)
         return poll(NULL, 0, milliseconds);
     return waitq_wait(NULL, milliseconds) < 0 && errno == ECANCELED ? -1 : 0;
+}
+
+int task_share(void) {
+    return current && now_ms() - turn_began >= TURN_MS ? task_sleep(0) : 0;
 }
 
 static void cancel(Task *task) {

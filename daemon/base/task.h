@@ -45,6 +45,8 @@ void task_shield(void);
 void task_unshield(void);
 
 int task_sleep(int milliseconds);
+/* For a loop that may never have to wait: lets the others run once this task has had a long turn. */
+int task_share(void);
 /* events is POLLIN, POLLOUT or POLLRDHUP. On a worker thread this is a plain poll(). */
 int task_wait_fd(int fd, short events, int timeout_ms);
 /* Check your condition again after waking. */

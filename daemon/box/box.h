@@ -44,7 +44,7 @@ typedef struct Backend {
     int (*kill)(Box *box, Error **error);
     /* Optional: appends what may explain a failed start. */
     void (*explain)(Box *box, Buf *text);
-    /* Optional: adds "accel", "disk", "diskBytes", "memoryBytes" and the like. */
+    /* Optional: adds "accel", "disk", "memoryBytes" and the like. */
     void (*status)(Box *box, Json *status);
 
     /* Optional: ends and removes whatever belongs to no box, when the daemon starts. */
@@ -53,7 +53,7 @@ typedef struct Backend {
     /* Records the present state of the box in `disk`, a copy of box_disk(), with any files of its own in
      * `folder`. */
     int (*capture)(Box *box, Json *disk, const char *folder, Error **error);
-    /* Makes `disk`, a copy of a captured one, fit to become box_disk() of this box, which is not running.
+    /* Makes `disk`, a copy of a captured one, fit to become box_disk() of this box, which is left as it is.
      * With "once" set in it, nothing else will use the capture, so its files may be taken. */
     int (*derive)(Box *box, Json *disk, const char *folder, Error **error);
     /* Optional: saves the memory so that start() continues from it, and ends the box. */
@@ -138,7 +138,8 @@ struct Box {
     List watchers, node;
     unsigned references, holds, attached_session, accepting, forwarded;
     int64_t last_used;
-    bool stored, active, ready, gone, checking;
+    bool stored, active, ready, gone, closing, checking;
+    bool owes_up, up_failed; /* of the services' up() */
     void *slots[BOX_MAX_SERVICES];
 };
 
@@ -191,7 +192,7 @@ typedef int (*BoxOperation)(Box *box, void *argument, Error **error);
 int box_operate(Box *box, Call *call, BoxOperation operation, void *argument, Error **error);
 /* Returns when the box can run commands: builds it if it never was, boots it or wakes it. */
 int box_ready(Box *box, Call *call, Error **error);
-/* The same, but a stopped box stays stopped. */
+/* The same, but a stopped box stays stopped, and a running one's hooks are not waited for. */
 int box_wake(Box *box, Error **error);
 int box_destroy(Box *box, Call *call, bool force, Error **error);
 /* The first call that waits for the box's present operation, or NULL. Do not keep it over a wait. */

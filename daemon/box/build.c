@@ -64,6 +64,9 @@ static int warn_if_stale(Box *box, Exec *exec, UNUSED Error **error) {
     if (box_config_stale(box))
         progress_notice(&exec->call->progress,
                         "the config has changed; the box keeps its last approved build until `agentbox up`");
+    if (box->up_failed)
+        progress_notice(&exec->call->progress,
+                        "the box's set-up failed (see `agentbox logs`); `agentbox up` tries it again");
     return 0;
 }
 

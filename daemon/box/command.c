@@ -41,6 +41,7 @@ static void emit_line(Lines *lines, Buf *partial) {
     buf_printf(&lines->recent, "\n%s", buf_text(partial));
     buf_consume(&lines->recent, (size_t)(text_tail(lines->recent.data, 15) - lines->recent.data));
     buf_clear(partial);
+    task_share();
 }
 
 static int on_output(void *context, unsigned stream, const char *bytes, size_t length, UNUSED Error **error) {

@@ -92,6 +92,7 @@ static int launch(Box *box, Error **error) {
 static int boot(Box *box, Error **error) {
     AUTO_ERROR Error *cause = NULL;
     box->state = BOX_STARTING;
+    box->owes_up = true;
     int status = launch(box, &cause);
     if (status < 0 && streq(cause->kind, "memory")) {
         progress_notice(&box->progress, "booting from the disk, because the saved memory no longer loads: %s",
@@ -148,11 +149,10 @@ static int start_afresh_if_deleted(Box *box, Error **error) {
     return 0;
 }
 
-/* Starts the box with the config that it has. Sets *started unless it was running. */
-static int make_ready(Box *box, bool *started, Error **error) {
+/* Starts the box with the config that it has. */
+static int make_ready(Box *box, Error **error) {
     if (box_reconcile(box, NULL, error) < 0)
         return -1;
-    *started = !box->ready;
     if (box->ready)
         return 0;
     Json *built = NULL;
@@ -162,9 +162,16 @@ static int make_ready(Box *box, bool *started, Error **error) {
     return box->backend ? boot(box, error) : error_set(error, "this release does not know the box's backend");
 }
 
+/* Commands wait for this. After a failure they run all the same, so that the cause can be looked into. */
+static int bring_up(Box *box, Error **error) {
+    box->owes_up = true;
+    box->up_failed = SERVICES_TRY(up, box, error) < 0;
+    box->owes_up = task_cancelled();
+    return box->up_failed ? -1 : 0;
+}
+
 int box_start(Box *box, UNUSED void *argument, Error **error) {
-    bool started = false;
-    return make_ready(box, &started, error) < 0 ? -1 : started ? SERVICES_TRY(up, box, error) : 0;
+    return make_ready(box, error) < 0 ? -1 : box->owes_up ? bring_up(box, error) : 0;
 }
 
 static int apply_config(Box *box, Error **error) {
@@ -185,11 +192,9 @@ static int apply_config(Box *box, Error **error) {
 }
 
 int box_up(Box *box, UNUSED void *argument, Error **error) {
-    bool started;
-    if (start_afresh_if_deleted(box, error) < 0 || apply_config(box, error) < 0 ||
-        make_ready(box, &started, error) < 0)
+    if (start_afresh_if_deleted(box, error) < 0 || apply_config(box, error) < 0 || make_ready(box, error) < 0)
         return -1;
-    return SERVICES_TRY(up, box, error);
+    return bring_up(box, error);
 }
 
 int box_kill(Box *box, UNUSED void *argument, Error **error) {
@@ -241,8 +246,7 @@ static int destroy(Box *box, void *force, Error **error) {
     bool worth_asking = false;
     for (const BoxService **service = services(); *service && !*(bool *)force && box->backend; service++)
         worth_asking |= (*service)->may_hold_work && (*service)->may_hold_work(box);
-    bool started;
-    if (worth_asking && make_ready(box, &started, error) < 0)
+    if (worth_asking && make_ready(box, error) < 0)
         return error_prefix(error,
                             "cannot check the box for unsaved work (`agentbox destroy --force` skips that)");
     if (!*(bool *)force && box->ready && SERVICES_TRY(check_destroy, box, error) < 0)
@@ -265,6 +269,7 @@ static int take_over(Box *box, UNUSED void *argument, Error **error) {
 }
 
 void box_adopt(Box *box) {
+    box->owes_up = true; /* the last daemon may have ended in the middle of a hook */
     int stream = box->backend ? box->backend->reconnect(box) : -1;
     if (stream >= 0 && link_connect(box->link, stream, NULL) == 0)
         box->state = BOX_RUNNING;

@@ -4,11 +4,12 @@
 #include "daemon/build/build.h"
 
 void box_describe(Box *box, Json *status) {
+    bool setting_up = box->state == BOX_RUNNING && box->ready && box->owes_up && box->lock.held;
     AUTO_JSON Json *common =
         JSON_OBJECT("name", box->name, "project", box->project, "id", box->stored ? box->id : NULL, "state",
-                    box_state_name(box->state), "backend", box->backend ? box->backend->name : NULL, "guest",
-                    json_str(box_manifest(box), "guest"), "failure", box->failure, "accel", NULL, "sshPort",
-                    NULL, "disk", NULL);
+                    box_state_name(setting_up ? BOX_STARTING : box->state), "backend",
+                    box->backend ? box->backend->name : NULL, "guest", json_str(box_manifest(box), "guest"),
+                    "failure", box->failure, "accel", NULL, "sshPort", NULL, "disk", NULL);
     json_merge(status, common);
     if (box->backend && box->backend->status)
         box->backend->status(box, status);
@@ -43,6 +44,7 @@ static int list_run(Call *call, UNUSED Error **error) {
     for (size_t i = 0; i < count; i++) {
         Json *status = json_object_new_object();
         box_describe(held[i], status);
+        box_measure_disk(held[i], status);
         json_append(list, status);
         box_unref(&held[i]);
     }

@@ -4,6 +4,8 @@
 
 #include "daemon/box/store.h"
 
+enum { SILENT_WAIT_MS = 2000 };
+
 typedef struct Running {
     Box *box;
     BoxOperation operation;
@@ -34,14 +36,22 @@ static void operation_task(void *argument) {
         running_free(running);
 }
 
+static int take_turn(Box *box, Call *call, Error **error) {
+    if (call && box->lock.held && waitq_wait(&box->lock.released, SILENT_WAIT_MS) < 0 && box->lock.held)
+        progress_step(&call->progress, "Waiting for what the box is doing (`agentbox stop` interrupts it)");
+    if (task_lock(&box->lock, error) < 0)
+        return -1;
+    if (!box->gone && !box->closing)
+        return 0;
+    task_unlock(&box->lock);
+    return box->closing ? error_kind(error, "cancelled", "the daemon is ending")
+                        : error_kind(error, "no-box", "the box was destroyed");
+}
+
 int box_operate(Box *box, Call *call, BoxOperation operation, void *argument, Error **error) {
     if (call)
         list_append(&box->watchers, &call->watching);
-    int status = task_lock(&box->lock, error);
-    if (status == 0 && box->gone) {
-        task_unlock(&box->lock);
-        status = error_kind(error, "no-box", "the box was destroyed");
-    }
+    int status = take_turn(box, call, error);
     if (status == 0) {
         Running *running = xalloc(sizeof(Running));
         *running = (Running){.box = box_ref(box), .operation = operation, .argument = argument};
@@ -81,7 +91,7 @@ void box_operate_later(Box *box, BoxOperation operation) {
 
 int box_ready(Box *box, Call *call, Error **error) {
     box->last_used = now_ms();
-    return box->ready ? 0 : box_operate(box, call, box_start, NULL, error);
+    return box->ready && !box->owes_up ? 0 : box_operate(box, call, box_start, NULL, error);
 }
 
 static int start_unless_stopped(Box *box, UNUSED void *argument, Error **error) {

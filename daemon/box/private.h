@@ -69,3 +69,4 @@ bool box_has_memory(Box *box);
 void box_set_failed(Box *box, const char *cause);
 void box_adopt(Box *box);
 void box_describe(Box *box, Json *status);
+void box_measure_disk(Box *box, Json *status);

@@ -47,7 +47,7 @@ static Box *box_from_record(const char *id, Json *record) {
 int box_check_name(const char *what, const char *name, Error **error) {
     static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
     /* It becomes part of a file's and a git ref's name. */
-    if (!*name || strlen(name) > MAX_NAME || name[strspn(name, allowed)] || strchr(".-", *name) ||
+    if (!*name || strlen(name) > MAX_NAME || name[strspn(name, allowed)] || strchr("._-", *name) ||
         strstr(name, "..") || str_ends(name, ".") || str_ends(name, ".lock"))
         return error_kind(
             error, "usage",
@@ -125,6 +125,7 @@ int box_forget(Box *box, Error **error) {
     task_unlock(&box->saving);
     if (status < 0)
         return -1;
+    progress_log(&box->progress, "The box is destroyed.");
     if (json_get(box->record, "disk.layers") || json_get(box->record, "config.root"))
         store_want_sweep();
     box->references -= box->stored; /* the caller holds another */
@@ -144,8 +145,8 @@ static void load_box(const char *id) {
                json_str(record, "project")) {
         box_from_record(id, TAKE(record))->stored = true;
     } else if (error && error->number == ENOENT) {
-        if (!file_exists(damaged) && io_remove(folder, NULL) == 0)
-            store_want_sweep();
+        if (!file_exists(damaged))
+            io_remove(folder, NULL);
     } else {
         daemon_log(LOG_ERR, id, "set aside as %s: %s", damaged,
                    error ? error->message : "not a box's record");
@@ -161,6 +162,7 @@ int boxes_load(Error **error) {
         return -1;
     for (size_t i = 0; i < ids.count; i++)
         load_box(ids.items[i]);
+    store_want_sweep(); /* for what a crash left */
     TABLE_FOREACH (backend, box_backends)
         if ((*backend)->clean)
             (*backend)->clean();
@@ -190,9 +192,11 @@ void boxes_report_unloaded(const Progress *progress) {
 /* The boxes themselves keep running. */
 void boxes_unload(void) {
     for (Box *box; (box = box_next(NULL));) {
-        box_ref(box)->gone = true;
+        /* An operation that cannot be cut short must still be able to save the record. */
+        box_ref(box)->closing = true;
         task_group_cancel(&box->operation);
         task_group_join(&box->operation);
+        box->gone = true;
         box_detach(box);
         box_deactivate(box);
         box->references -= box->stored;

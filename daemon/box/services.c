@@ -118,8 +118,8 @@ static void accept_task(void *argument) {
 static void on_link_request(void *context, Remote *remote, Json *request) {
     Box *box = context;
     /* Tasks are counted too, because a guest can abort its channels faster than their tasks end. */
-    bool welcome = box->attached_session == link_session(box->link) &&
-                   box->accepting < 2 * MUX_MAX_GUEST_CHANNELS && strlen(json_text(request)) <= 4 * KIB;
+    bool welcome =
+        box->attached_session == link_session(box->link) && box->accepting < 2 * MUX_MAX_GUEST_CHANNELS;
     for (const BoxService **service = services(); welcome && *service; service++) {
         if (!streq((*service)->accepts, json_str(request, "op")))
             continue;

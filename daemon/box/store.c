@@ -99,7 +99,8 @@ int store_sweep(uint64_t *freed, Error **error) {
     wait_for_sweep();
     wanted = users > 0;
     if (wanted)
-        return error_set(error, "a box is being built or changed; its unused disks are freed when that ends");
+        return error_kind(error, "busy",
+                          "a box is being built or changed; its unused disks are freed when that ends");
     sweeping = true;
     int status = task_offload(sweep_work, freed, error);
     sweeping = false;

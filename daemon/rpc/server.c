@@ -203,18 +203,40 @@ static bool handle_line(Connection *connection) {
     return true;
 }
 
+/* A read may join several writes, but ends with one that carried descriptors: they are the last line's. */
+static ssize_t receive(Connection *connection) {
+    Buf *input = &connection->reader.input;
+    size_t room = LARGER(4 * KIB, SMALLER(input->length, 256 * KIB)), count = 0;
+    int fds[SOCKET_MAX_FDS];
+    char *bytes = buf_reserve(input, room);
+    ssize_t n = socket_receive(connection->fd, bytes, room, fds, &count);
+    if (n <= 0 || !count) {
+        buf_commit(input, (size_t)LARGER(n, 0));
+        return n;
+    }
+    const char *end = memrchr(bytes, '\n', (size_t)n - 1);
+    size_t earlier = end ? (size_t)(end + 1 - bytes) : 0;
+    AUTO_BUF Buf last = {0};
+    buf_add(&last, bytes + earlier, (size_t)n - earlier);
+    buf_commit(input, earlier);
+    while (handle_line(connection))
+        ;
+    close_fds(connection->fds, &connection->fd_count);
+    memcpy(connection->fds, fds, count * sizeof(int));
+    connection->fd_count = count;
+    buf_add(input, last.data, last.length);
+    return n;
+}
+
 /* Returns true if the client has only finished sending, and may still want its answers. */
 static bool read_requests(Connection *connection) {
     Buf *input = &connection->reader.input;
     for (bool first = true; wait_for_reader(connection) == 0; first = false) {
         if (!first && task_wait_fd(connection->fd, POLLIN, -1) < 0)
             return false;
-        size_t room = LARGER(4 * KIB, SMALLER(input->length, 256 * KIB));
-        ssize_t n = socket_receive(connection->fd, buf_reserve(input, room), room, connection->fds,
-                                   &connection->fd_count);
+        ssize_t n = receive(connection);
         if (n < 0 && errno != EAGAIN)
             return false;
-        buf_commit(input, (size_t)LARGER(n, 0));
         if (n == 0)
             buf_add(input, "\n", 1);
         while (handle_line(connection))

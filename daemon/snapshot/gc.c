@@ -27,6 +27,15 @@ static int remove_unused_templates(const Strv *used, Json *result, Error **error
     return status;
 }
 
+static int sweep(Call *call, uint64_t *freed, Error **error) {
+    AUTO_ERROR Error *cause = NULL;
+    if (store_sweep(freed, &cause) < 0 && !streq(cause->kind, "busy"))
+        return error_move(error, &cause);
+    if (cause)
+        progress_notice(&call->progress, "%s", cause->message);
+    return 0;
+}
+
 static int gc_run(Call *call, Error **error) {
     AUTO_STRV Strv templates = {0};
     AUTO_STRV Strv images = {0};
@@ -40,7 +49,7 @@ static int gc_run(Call *call, Error **error) {
             json_append(orphans, JSON_OBJECT("name", box->name, "project", box->project));
     }
     uint64_t freed = 0;
-    if (remove_unused_templates(&templates, call->result, error) < 0 || store_sweep(&freed, error) < 0 ||
+    if (remove_unused_templates(&templates, call->result, error) < 0 || sweep(call, &freed, error) < 0 ||
         debian_image_prune(&images, &freed, error) < 0 || config_collect_garbage(&call->progress, error) < 0)
         return -1;
     json_set_int(call->result, "freedBytes", (int64_t)freed);

@@ -1,7 +1,6 @@
-/* Saving, listing, restoring and removing snapshots, and forking. */
+/* Saving, listing, restoring and removing snapshots. */
 #include "daemon/snapshot/snapshot.h"
 
-#include "daemon/base/io.h"
 #include "proto/file.h"
 
 #include <time.h>
@@ -21,13 +20,6 @@ static void describe(Json *record, Json *description) {
     json_set_bool(description, "automatic", json_flag(record, "automatic"));
 }
 
-static void explain_missing_memory(Box *box, Json *record) {
-    if (box_alive(box) && !json_get(record, "disk.memory"))
-        progress_notice(&box->progress, "this holds the box's files but not its processes: %s",
-                        json_flag(record, "disk.shared") ? "QEMU cannot save the memory of a box with mounts"
-                                                         : "only a VM's memory can be saved");
-}
-
 static int save(Box *box, void *argument, Error **error) {
     Call *call = argument;
     AUTO_JSON Json *record = NULL;
@@ -35,7 +27,7 @@ static int save(Box *box, void *argument, Error **error) {
     AUTO_FREE char *folder = snapshot_take(box, json_str(call->params, "name"), false, &record, error);
     if (!folder)
         return -1;
-    explain_missing_memory(box, record);
+    snapshot_explain_missing_memory(box, record);
     describe(record, call->result);
     return 0;
 }
@@ -58,6 +50,25 @@ static char *keep_present_state(Box *box, const char *restored, Error **error) {
     return folder ? TAKE(name) : NULL;
 }
 
+/* No service is asked anything, so that a wrecked guest cannot keep itself from being restored. */
+static int leave_present_state(Box *box, void *argument, Error **error) {
+    Call *call = argument;
+    box_detach(box);
+    json_set(call->result, "replaced", NULL);
+    if (!json_flag(call->params, "force")) {
+        progress_step(&box->progress, "Saving the present state");
+        AUTO_FREE char *replaced = keep_present_state(box, json_str(call->params, "name"), error);
+        if (!replaced) {
+            box_reconcile(box, NULL, NULL);
+            return error_prefix(error, "nothing was restored, because the present state could not be saved "
+                                       "(`--force` gives it up)");
+        }
+        json_set_str(call->result, "replaced", replaced);
+    }
+    json_set_bool(box_section(box, "snapshots"), "restored", true);
+    return box_kill(box, NULL, error);
+}
+
 static int restore(Box *box, void *argument, Error **error) {
     Call *call = argument;
     const char *name = json_str(call->params, "name");
@@ -66,24 +77,33 @@ static int restore(Box *box, void *argument, Error **error) {
     if (!record)
         return -1;
     bool was_on = box_alive(box) || box_has_memory(box);
-    /* No service is asked anything, so that a wrecked guest cannot keep itself from being restored. And what
-     * the guest is told after the snapshot below would be lost. */
-    box_detach(box);
-    progress_step(&box->progress, "Saving the present state");
-    AUTO_FREE char *replaced = keep_present_state(box, name, error);
-    if (!replaced) {
-        box_reconcile(box, NULL, NULL);
-        return error_prefix(error, "nothing was restored, because the present state could not be saved");
+    if (snapshot_apply(box, record, folder, leave_present_state, call, error) < 0) {
+        const char *replaced = json_str(call->result, "replaced");
+        return replaced ? error_prefix(error, "the state before this is in the snapshot %s", replaced) : -1;
     }
-    task_shield();
-    int status = box_kill(box, NULL, error) < 0 ? -1 : snapshot_apply(box, record, folder, error);
-    task_unshield();
-    if (status < 0)
-        return error_prefix(error, "the state before this is in the snapshot %s", replaced);
-    json_set_str(call->result, "replaced", replaced);
     describe(record, call->result);
     return was_on || box_has_memory(box) ? box_start(box, NULL, error) : 0;
 }
+
+/* Until a restore, every snapshot is an ancestor of the present state. After one, a snapshot may be all that
+ * is left of some work. */
+static bool may_hold_work(Box *box) {
+    AUTO_JSON Json *records =
+        json_flag(box->record, "sections.snapshots.restored") ? snapshots_load(box) : NULL;
+    return json_count(records);
+}
+
+static int check_destroy(Box *box, Error **error) {
+    if (!may_hold_work(box))
+        return 0;
+    return error_kind(
+        error, "unsaved",
+        "the box was restored, so its snapshots may hold work that exists nowhere else. `agentbox "
+        "snapshot list` names them; remove them, or use `agentbox destroy --force`");
+}
+
+BOX_SERVICE(snapshot_service) = {
+    .order = ORDER_LAST, .may_hold_work = may_hold_work, .check_destroy = check_destroy};
 
 static int remove_one(Box *box, void *argument, Error **error) {
     const char *name = json_str(((Call *)argument)->params, "name");
@@ -126,68 +146,6 @@ static int list_run(Call *call, Error **error) {
 }
 
 RPC_METHOD(save_method) = {"snapshot.save", BOX_PARAMS "name:s!", save_run};
-RPC_METHOD(restore_method) = {"snapshot.restore", BOX_PARAMS "name:s!", restore_run};
+RPC_METHOD(restore_method) = {"snapshot.restore", BOX_PARAMS "name:s! force:b", restore_run};
 RPC_METHOD(remove_method) = {"snapshot.rm", BOX_PARAMS "name:s!", remove_run};
 RPC_METHOD(list_method) = {"snapshot.list", BOX_PARAMS, list_run};
-
-typedef struct Fork {
-    Box *parent;
-    const char *snapshot; /* NULL: the parent as it is now */
-    Box *child;
-    Call *call;
-} Fork;
-
-static int copy_parent(Box *parent, void *argument, Error **error) {
-    Fork *fork = argument;
-    Box *child = fork->child;
-    box_reconcile(parent, NULL, NULL);
-    AUTO_JSON Json *record = fork->snapshot ? snapshot_load(parent, fork->snapshot, error) : NULL;
-    AUTO_FREE char *folder = fork->snapshot ? snapshot_folder(parent, fork->snapshot)
-                                            : snapshot_take(parent, NULL, false, &record, error);
-    if (!record)
-        return -1;
-    if (!fork->snapshot) {
-        explain_missing_memory(parent, record);
-        json_set_bool(json_get(record, "disk"), "once", true);
-    }
-    /* The network's policy and the secrets pass on; ports do not. */
-    static const char *const inherited[] = {"net", "secrets"};
-    for (size_t i = 0; i < COUNT(inherited); i++) {
-        AUTO_JSON Json *section = json_copy(box_section(parent, inherited[i]));
-        json_merge(box_section(child, inherited[i]), section);
-    }
-    json_set(child->record, "config", json_copy(json_get(parent->record, "config")));
-    child->backend = parent->backend;
-    int status = snapshot_apply(child, record, folder, error);
-    if (!fork->snapshot)
-        io_remove(folder, NULL);
-    return status;
-}
-
-/* An operation of the child's, so that nothing else starts it before it has its disk. */
-static int become_fork(Box *child, void *argument, Error **error) {
-    Fork *fork = argument;
-    list_remove(&fork->call->watching);
-    int status = box_operate(fork->parent, fork->call, copy_parent, fork, error);
-    list_append(&child->watchers, &fork->call->watching);
-    if (status < 0 && !child->stored)
-        box_forget(child, NULL);
-    return status < 0 ? -1 : box_start(child, NULL, error);
-}
-
-static int fork_run(Call *call, Error **error) {
-    const char *name = json_str(call->params, "name");
-    Box *parent = box_for_call(call, BOX_EXISTING, NULL, error);
-    if (!parent)
-        return -1;
-    if (box_find(parent->project, name))
-        return error_kind(error, "exists", "the project has a box \"%s\" already", name);
-    AUTO_BOX Box *child = box_new(parent->project, name, false, error);
-    Fork fork = {parent, json_str(call->params, "snapshot"), child, call};
-    if (!child || box_operate(child, call, become_fork, &fork, error) < 0)
-        return -1;
-    box_describe(child, call->result);
-    return 0;
-}
-
-RPC_METHOD(fork_method) = {"fork", BOX_PARAMS "name:s! snapshot:s", fork_run};

@@ -159,30 +159,44 @@ int snapshot_remove(Box *box, const char *name, Error **error) {
                : io_remove(partial, error);
 }
 
-int snapshot_apply(Box *box, Json *record, const char *folder, Error **error) {
+static int switch_to(Box *box, Json *disk, const char *files, Error **error) {
+    AUTO_JSON Json *before = json_copy(box->record);
+    box_reset_services(box);
+    json_object_object_del(disk, "once");
+    json_set(box->record, "disk", json_object_get(disk));
+    json_set_str(box->record, "diskFolder", files);
+    json_set_str(box->record, "arrival", "restored");
+    if (box_save(box, error) < 0) {
+        json_object_put(box->record);
+        box->record = TAKE(before);
+        return -1;
+    }
+    box->state = box_has_memory(box) ? BOX_SUSPENDED : BOX_STOPPED;
+    return 0;
+}
+
+int snapshot_apply(Box *box, Json *record, const char *folder, BoxOperation vacate, void *argument,
+                   Error **error) {
     AUTO_JSON Json *disk = json_copy(json_get(record, "disk"));
     AUTO_FREE char *tag = random_hex(4);
     AUTO_FREE char *name = strf("disk-%s", tag);
     AUTO_FREE char *kept = strf("%s/disk", folder);
     AUTO_FREE char *old_files = box_disk_path(box, "");
     AUTO_FREE char *new_files = box_path(box, name);
-    AUTO_JSON Json *before = json_copy(box->record);
     store_want_sweep();
-    if (dir_make(box->folder, 0700, error) == 0 &&
-        task_offload(link_work, (const char *[]){kept, new_files}, error) == 0 &&
-        box->backend->derive(box, disk, folder, error) == 0) {
-        box_reset_services(box);
-        json_object_object_del(disk, "once");
-        json_set(box->record, "disk", TAKE(disk));
-        json_set_str(box->record, "diskFolder", name);
-        json_set_str(box->record, "arrival", "restored");
-        if (box_save(box, error) == 0) {
-            box->state = box_has_memory(box) ? BOX_SUSPENDED : BOX_STOPPED;
-            return io_remove(old_files, error);
-        }
-        json_object_put(box->record);
-        box->record = TAKE(before);
-    }
-    io_remove(new_files, NULL);
-    return -1;
+    task_shield();
+    bool done = dir_make(box->folder, 0700, error) == 0 &&
+                task_offload(link_work, (const char *[]){kept, new_files}, error) == 0 &&
+                box->backend->derive(box, disk, folder, error) == 0 &&
+                (!vacate || vacate(box, argument, error) == 0) && switch_to(box, disk, name, error) == 0;
+    io_remove(done ? old_files : new_files, NULL);
+    task_unshield();
+    return done ? 0 : -1;
+}
+
+void snapshot_explain_missing_memory(Box *box, Json *record) {
+    if (box_alive(box) && !json_get(record, "disk.memory"))
+        progress_notice(&box->progress, "this holds the box's files but not its processes: %s",
+                        json_flag(record, "disk.shared") ? "QEMU cannot save the memory of a box with mounts"
+                                                         : "only a VM's memory can be saved");
 }

@@ -13,6 +13,9 @@ Json *snapshots_load(const Box *box);
 Json *snapshot_load(const Box *box, const char *name, Error **error);
 /* With a NULL name it stays hidden, for one use. Returns its folder. */
 char *snapshot_take(Box *box, const char *name, bool automatic, Json **result, Error **error);
+void snapshot_explain_missing_memory(Box *box, Json *record);
 int snapshot_remove(Box *box, const char *name, Error **error);
-/* Gives a box that is not running the state in a snapshot's folder, in one step. */
-int snapshot_apply(Box *box, Json *record, const char *folder, Error **error);
+/* Gives a box the state in a snapshot's folder, in one step. `vacate` must end a running box; it is called
+ * once all that needs space has been made. */
+int snapshot_apply(Box *box, Json *record, const char *folder, BoxOperation vacate, void *argument,
+                   Error **error);

@@ -118,6 +118,11 @@ static bool blames_memory(const char *message) {
     static const char *const signs[] = {"snapshot",    "Snapshot", "VM state",   "vmstate",
                                         "migration",   "load",     "qcow2",      "machine type",
                                         "domain type", "/dev/kvm", MEMORY_ENDING};
+    static const char *const passing[] = {"\" lock", "Permission denied", "Too many open files",
+                                          "No space left", "annot allocate"};
+    for (size_t i = 0; i < COUNT(passing); i++)
+        if (strstr(message, passing[i]))
+            return false;
     for (size_t i = 0; i < COUNT(signs); i++)
         if (strstr(message, signs[i]))
             return true;
@@ -173,7 +178,7 @@ static int vm_reconnect(Box *box) {
 }
 
 static void vm_status(Box *box, Json *status) {
-    Json *disk = json_get(box->record, "disk"), *layers = json_get(disk, "layers");
+    Json *disk = json_get(box->record, "disk");
     if (!disk_top(disk))
         return;
     AUTO_FREE char *top = store_path(disk_top(disk));
@@ -181,13 +186,6 @@ static void vm_status(Box *box, Json *status) {
     json_share(status, json_get(disk, "machine"), "accel");
     json_share(status, json_get(disk, "machine"), "cores");
     json_share(status, json_get(disk, "machine"), "memoryMiB");
-    uint64_t bytes = 0;
-    JSON_FOREACH (layer, layers)
-        if (!streq(json_str(layer, NULL), json_str(disk, "image.qcow2")))
-            bytes += store_size(json_object_get_string(layer));
-    if (json_str(disk, "memory"))
-        bytes += store_size(json_str(disk, "memory"));
-    json_set_int(status, "diskBytes", (int64_t)bytes);
 
     pid_t pid = vm_pid(box->id);
     AUTO_FREE char *path = strf("/proc/%d/statm", pid);

@@ -30,6 +30,7 @@ static void end_line(Console *console) {
     buf_consume(&console->recent,
                 (size_t)(text_tail(console->recent.data, KEPT_LINES) - console->recent.data));
     buf_clear(&console->line);
+    task_share();
 }
 
 /* Drops systemd's colours. Whatever else is left is escaped before anyone sees it. */

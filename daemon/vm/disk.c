@@ -125,7 +125,15 @@ int disk_maintain(Box *box, Error **error) {
         AUTO_FREE char *path = store_path(json_object_get_string(layer));
         if (!file_exists(path))
             return error_set(
-                error, "the box's disk %s is missing; `agentbox destroy --force` gives the box up", path);
+                error,
+                "the box's disk %s is missing; `agentbox snapshot restore --force NAME` goes back to "
+                "a snapshot, and `agentbox destroy --force` gives the box up",
+                path);
     }
-    return grow(box, error) < 0 ? -1 : compact(box, error);
+    if (grow(box, error) < 0)
+        return -1;
+    AUTO_ERROR Error *cause = NULL;
+    if (compact(box, &cause) < 0)
+        progress_notice(&box->progress, "the disk's layers stay unmerged: %s", cause->message);
+    return 0;
 }

@@ -44,7 +44,8 @@ numbers = itertools.count()
 def make_setting(bench: Bench, backend: str, scale: int) -> Box:
     """At scale 100: 10,000 files, 5,000 commands run, 100 jobs, rules and other boxes, and 20 snapshots."""
     files = {f"d{n % 10}/{n // 200}/f{n}": f"line {n}\n" * 200 for n in range(100 * scale)}
-    box, other = bench.host.project(backend, files=files, git=True).up(), bench.host.project("bwrap")
+    box: Box = bench.host.project(backend, files=files, git=True).up()
+    other = bench.host.project("bwrap")
     for number in range(scale):
         for _ in range(50):
             box.rpc("exec", argv=["true"])

@@ -73,6 +73,8 @@ def test_login_environment_follows_the_profile(vm):
     assert vm.sh("id -u", root=True) == "0\n"
     vm.sh("cp ~/.profile /tmp/profile; echo 'echo noise; export FROM_PROFILE=yes' >> ~/.profile")
     assert vm.exec("printenv", "FROM_PROFILE").stdout == "yes\n"
+    vm.sh("mkdir -p ~/.local/bin; ln -s /bin/echo ~/.local/bin/mine")
+    assert vm.exec("mine", "found").stdout == "found\n"
     vm.sh("echo exit >> ~/.profile")
     assert vm.sh("mv /tmp/profile ~/.profile; echo mended") == "mended\n"
 
@@ -191,6 +193,19 @@ def test_shell_passes_ctrl_c_and_resizes_and_restores_the_terminal(box):
         finally:
             client.kill()
     assert termios.tcgetattr(slave) == before
+    os.close(master)
+    os.close(slave)
+
+
+def test_ctrl_c_ends_a_script_of_commands(shared_box):
+    box = shared_box("bwrap")
+    master, slave = pty.openpty()
+    script = "agentbox exec -c 'echo begun; exec sleep 600' </dev/null; echo went on"
+    options = {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+    with box.host.popen(["bash", "-c", script], cwd=box.path, stdin=slave, stdout=PIPE, **options) as shell:
+        shell.stdout.readline()
+        os.write(master, b"\x03")
+        assert shell.stdout.read() == b""
     os.close(master)
     os.close(slave)
 

@@ -14,6 +14,7 @@ sub frame { my ($id, $type, $body) = @_; pack("VVVVa*V", $tag, $id, length $body
 $dial = '{"op":"tcp","host":"\u001b[2J.test","port":1}';
 @abuses = (
     sub { put frame(2 * $_, 1, $dial) . frame(2 * $_, 6, "x" x 60000) for 1 .. 700 },
+    sub { put frame(2 * $_, 1, '{"a":[' . "{}," x 20000 . '{}]}') for 1 .. 100 },
     sub { put frame(0, 4, "[" x 65536) for 1 .. 40 },
     sub { put frame(1, 6, "x" x 65536) . frame(1, 8, "\xff" x 4) for 1 .. 10 },
     sub { put frame(2 * $_ - 1, 3, '{"error":"\u001b]0;owned\u0007"}') for 1 .. 20 },

@@ -176,3 +176,24 @@ def test_a_damaged_record_is_set_aside_and_reported(own_host, damage):
     (folder / "box.json").write_bytes(whole)
     box.run("daemon", "stop")
     assert box.status()["id"] == folder.name
+
+
+def test_commands_wait_for_the_hooks(project):
+    box = project("bwrap", 'hooks.postCreate = "echo begun; sleep 1; touch ~/made; exit 3";')
+    with box.popen("up", stderr=subprocess.DEVNULL):
+        wait_until(lambda: "begun" in box.run("logs", check=False).stdout)
+        assert "set-up failed" in box.run("exec", "-c", "ls ~/made").stderr
+
+
+def test_stop_lets_a_sandboxs_programs_finish(project):
+    box = project("bwrap")
+    server = "trap 'echo clean > ~/ended; exit' TERM; : > ~/begun; sleep 600 & wait"
+    box.sh(f"({server}) >/dev/null 2>&1 & until test -e ~/begun; do sleep 0.01; done")
+    box.run("stop")
+    assert box.sh("cat ~/ended; head -c 3M /dev/urandom > ~/big") == "clean\n"
+    listed = next(each for each in box.json("list")["boxes"] if each["project"] == str(box.path))
+    assert 3 << 20 < listed["diskBytes"] < 5 << 20
+    with box.popen("logs", "-f", stdout=subprocess.PIPE) as follower:
+        follower.stdout.readline()
+        box.run("destroy")
+        assert follower.wait(60) == 0

@@ -2,6 +2,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import stat
 import subprocess
@@ -68,6 +69,23 @@ def test_requests_overlap_and_can_be_cancelled(vm):
         assert json.loads(lines.readline())["id"] == "quick"
         connection.sendall(b'{"jsonrpc": "2.0", "method": "cancel", "params": {"id": "slow"}}\n')
         assert json.loads(lines.readline())["error"]["data"]["kind"] == "cancelled"
+
+
+def test_descriptors_stay_with_their_request(shared_box):
+    box = shared_box("bwrap")
+    ours, theirs = socket.socketpair()
+    first, second = (request("exec", {"project": str(box.path), "argv": ["echo", n]}, n) for n in "12")
+    with box.host.connect() as connection, connection.makefile() as lines, ours:
+        pid = box.host.daemon_pid()
+        # Stopped, so that one read takes both.
+        os.kill(pid, signal.SIGSTOP)
+        connection.sendall(first)
+        socket.send_fds(connection, [second], [theirs.fileno()] * 3)
+        os.kill(pid, signal.SIGCONT)
+        theirs.close()
+        assert ours.recv(10) == b"2\n"
+        answer = next(each for each in map(json.loads, lines) if each.get("id") == "1")
+        assert answer["result"]["stdout"] == "1\n"
 
 
 def test_the_example_in_the_manual(vm):

@@ -89,6 +89,13 @@ def test_snapshots_of_files(project, backend):
         "before-restore-1",
         "before-restore-2",
     ]
+    assert "snapshots may hold work" in box.run("destroy", check=1).stderr
+    if backend == "vm":
+        box.run("stop", "--force")
+        os.unlink(box.status()["disk"])
+        assert "--force" in box.run("snapshot", "restore", "before-restore-1", check=1).stderr
+    assert box.json("snapshot", "restore", "--force", "before-restore-1")["replaced"] is None
+    assert box.sh("cat ~/file") == "second\n"
 
 
 def test_suspend_costs_nothing_and_anything_wakes_it(project):
@@ -96,8 +103,9 @@ def test_suspend_costs_nothing_and_anything_wakes_it(project):
     box.sh(COUNTER)
     status = box.status()
     box.sh("date -s '1 hour ago'", root=True)
-    box.run("suspend")
-    box.host.kill_daemon()
+    with box.popen("suspend", stderr=subprocess.PIPE) as client:
+        client.stderr.readline()
+        box.run("daemon", "stop")
     assert {"state": "suspended", "pid": None, "memoryBytes": 0}.items() <= box.status().items()
     assert count(box) == 1 and clock_error(box) < 2
 
