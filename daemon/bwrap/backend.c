@@ -11,6 +11,7 @@
 #include "proto/file.h"
 #include "proto/sandbox.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -22,7 +23,7 @@
 #define SOCKET ".sandbox"
 #define LOCK ".sandbox-lock"
 
-enum { MAX_TASKS = 8192, KILL_MS = 60000, REAP_MS = 2000 };
+enum { MAX_TASKS = 8192, MAX_COUNTED = 400, KILL_MS = 60000, REAP_MS = 2000 };
 
 static void release(Box *box);
 static int before_exec(Box *box, Exec *exec, Error **error);
@@ -214,12 +215,31 @@ static int sandbox_start(Box *box, Error **error) {
     return launch_helper(box, &plan, error);
 }
 
+/* The resident memory of the box's processes; 0 if there are too many to count in passing. */
+static int64_t resident_bytes(pid_t helper) {
+    AUTO_FREE char *folder = strf("/proc/%d/root/proc", helper);
+    AUTO_STRV Strv names = {0};
+    dir_list(folder, &names, NULL);
+    int64_t pages = 0;
+    for (size_t i = 0; i < names.count && names.count < MAX_COUNTED; i++) {
+        AUTO_FREE char *path = strf("%s/%s/statm", folder, names.items[i]);
+        AUTO_BUF Buf sizes = {0};
+        if (isdigit((unsigned char)*names.items[i]) && file_read(path, KIB, &sizes, NULL) == 0)
+            pages += strtoll(buf_text(&sizes) + strcspn(buf_text(&sizes), " "), NULL, 10);
+    }
+    return pages * sysconf(_SC_PAGESIZE);
+}
+
 static void sandbox_status(Box *box, Json *status) {
     AUTO_FREE char *home = storage_path(box, "home");
     json_set_str(status, "disk", home);
     pid_t pid = helper_pid(box->id);
     if (!pid)
         return;
+    int64_t resident = resident_bytes(pid);
+    json_set_int(status, "pid", pid);
+    if (resident)
+        json_set_int(status, "memoryBytes", resident);
     ScopeLimits limits = scope_limits(pid);
     if (limits.memory_bytes)
         json_set_int(json_ensure_object(status, "limits"), "memoryBytes", (int64_t)limits.memory_bytes);

@@ -6,6 +6,7 @@ import shutil
 import socket
 import stat
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from harness import Host, wait_until
@@ -186,6 +187,16 @@ def test_files_of_root_alone_cannot_be_read(sandbox):
         client.kill()
     assert "0" not in (status["Uid"] + " " + status["Gid"] + " " + status["Groups"]).split()
     wait_until(lambda: not sleepers(7001))
+
+
+def test_status_counts_the_memory_of_the_boxs_processes(sandbox):
+    script = "data = b'x' * (64 << 20); print(flush=True); input()"
+    with sandbox.popen("exec", "--", PYTHON, "-c", script, stdin=PIPE, stdout=PIPE) as client:
+        client.stdout.readline()
+        status = sandbox.status()
+        client.communicate(b"\n")
+    assert 64 << 20 < status["memoryBytes"] < 128 << 20
+    assert Path(f"/proc/{status['pid']}/comm").read_text() == "agentbox-guest\n"
 
 
 def test_the_home_lasts_until_destroy_and_tmp_until_stop(owner):
