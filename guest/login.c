@@ -6,13 +6,14 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { LOGIN_TIMEOUT_MS = 30000 };
+enum { LOGIN_TIMEOUT_MS = 300000 };
 
 static uint64_t stamp_of(const Account *account) {
     /* The stock .profile adds the last two to PATH only if they exist. */
@@ -117,6 +118,10 @@ void login_environment(const Account *account, Strv *environment) {
             strv_add(environment, saved.data + at);
     }
     /* A profile that exits or hangs must not lock the user out of mending it. */
-    if (!environment->count)
-        plain_environment(account, environment);
+    if (environment->count)
+        return;
+    dprintf(STDERR_FILENO,
+            "agentbox: the login scripts exited or took over %d s, so the command lacks their variables\n",
+            LOGIN_TIMEOUT_MS / 1000);
+    plain_environment(account, environment);
 }

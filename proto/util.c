@@ -92,10 +92,18 @@ char *random_hex(size_t bytes) {
     return hex_encode(raw, bytes);
 }
 
-int64_t now_ms(void) {
+static int64_t clock_ms(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t now_ms(void) {
+    return clock_ms(CLOCK_MONOTONIC);
+}
+
+int64_t unix_ms(void) {
+    return clock_ms(CLOCK_REALTIME);
 }
 
 void strv_take(Strv *list, char *item) {

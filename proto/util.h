@@ -55,6 +55,7 @@ char *hex_encode(const void *bytes, size_t length);
 void random_fill(void *bytes, size_t length);
 char *random_hex(size_t bytes);
 int64_t now_ms(void); /* monotonic */
+int64_t unix_ms(void);
 
 /* A growing list of owned strings; items is NULL-terminated once anything was added. */
 typedef struct Strv {

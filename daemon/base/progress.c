@@ -32,10 +32,6 @@ void progress_notice(const Progress *progress, const char *format, ...) {
     emit(progress, "notice", text);
 }
 
-void progress_on_line(void *progress, const char *line) {
-    emit(progress, "log", line);
-}
-
 void daemon_log(int priority, const char *box, const char *format, ...) {
     FORMAT_INTO(text);
     AUTO_FREE char *safe = text_safe_lines(text);

@@ -17,8 +17,6 @@ void progress_step(const Progress *progress, const char *format, ...) PRINTF(2, 
 void progress_log(const Progress *progress, const char *format, ...) PRINTF(2, 3);
 /* Something that the user should read, even when all goes well. */
 void progress_notice(const Progress *progress, const char *format, ...) PRINTF(2, 3);
-/* progress_log() in the shape of Command.on_line, with the Progress as context. */
-void progress_on_line(void *progress, const char *line);
 
 /* For what no caller is there to hear. priority is LOG_ERR, LOG_WARNING or LOG_INFO; box may be NULL. */
 void daemon_log(int priority, const char *box, const char *format, ...) PRINTF(3, 4);

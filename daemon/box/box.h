@@ -87,6 +87,9 @@ typedef struct BoxService {
     int (*check_destroy)(Box *box, Error **error);
     /* Whether the box holds anything for check_destroy(), which is worth starting it for. */
     bool (*may_hold_work)(Box *box);
+    /* The stopped box gets another disk. Without this hook the service is released, which is safe only if no
+     * call keeps its box_slot() over a wait. */
+    void (*reset)(Box *box);
     /* Frees box_slot(); the box is leaving memory. */
     void (*release)(Box *box);
 
@@ -136,7 +139,7 @@ struct Box {
     TaskLock lock, saving;
     TaskGroup operation;
     List watchers, node;
-    unsigned references, holds, attached_session, accepting, forwarded;
+    unsigned references, holds, attached_session, accepting, forwarded, needs_force;
     int64_t last_used;
     bool stored, active, ready, gone, closing, checking;
     bool owes_up, up_failed; /* of the services' up() */

@@ -1,6 +1,7 @@
 /* The state machine. Every function here but box_adopt() and box_destroy() runs inside an operation. */
 #include "daemon/box/private.h"
 
+#include "daemon/box/system.h"
 #include "proto/file.h"
 #include "proto/text.h"
 
@@ -70,8 +71,11 @@ static int await_helper(Box *box, int timeout_ms, Error **error) {
 static int launch(Box *box, Error **error) {
     if (dir_make(box->folder, 0700, error) < 0 || box_activate(box, error) < 0)
         return -1;
-    if (!box_has_memory(box))
+    if (!box_has_memory(box)) {
+        AUTO_FREE char *system = box_system_key(box);
+        json_set_str(box_disk(box), "system", system);
         json_set_str(box->record, "arrival", "booted");
+    }
     if (box->backend->prepare(box, error) < 0)
         return -1;
     json_set_str(box_disk(box), "guest", json_str(box_manifest(box), "guest"));
@@ -119,6 +123,16 @@ static int boot(Box *box, Error **error) {
     return error_move(error, &cause);
 }
 
+/* Programs in saved memory run from the first moment, so only force may cut this short. */
+static int wake(Box *box, Error **error) {
+    task_shield();
+    box->needs_force++;
+    int status = boot(box, error);
+    box->needs_force--;
+    task_unshield();
+    return status;
+}
+
 int box_reconcile(Box *box, UNUSED void *argument, Error **error) {
     box->checking = false;
     if (box->ready || (box->state != BOX_RUNNING && !box_alive(box)))
@@ -159,7 +173,9 @@ static int make_ready(Box *box, Error **error) {
     if (start_afresh_if_deleted(box, error) < 0 ||
         (!box_manifest(box) && (box_build(box, &built, error) < 0 || box_configure(box, built, error) < 0)))
         return -1;
-    return box->backend ? boot(box, error) : error_set(error, "this release does not know the box's backend");
+    if (!box->backend)
+        return error_set(error, "this release does not know the box's backend");
+    return box_has_memory(box) ? wake(box, error) : boot(box, error);
 }
 
 /* Commands wait for this. After a failure they run all the same, so that the cause can be looked into. */
@@ -205,6 +221,7 @@ int box_kill(Box *box, UNUSED void *argument, Error **error) {
 
 int box_stop(Box *box, UNUSED void *argument, Error **error) {
     task_shield();
+    box->needs_force++;
     /* Programs that sleep in saved memory get their chance to finish, too. */
     if (box_has_memory(box))
         boot(box, NULL);
@@ -216,9 +233,17 @@ int box_stop(Box *box, UNUSED void *argument, Error **error) {
         if (!shut_down(box))
             progress_notice(&box->progress, "the box did not shut down in time, and was switched off");
     }
+    box->needs_force--;
     int status = power_down(box, error);
     task_unshield();
     return status;
+}
+
+void box_interrupt(Box *box, bool force) {
+    task_group_cancel(&box->operation);
+    /* To a wake-up or a shutdown that is under way, this looks like the end of the box. */
+    if (force && box->needs_force)
+        link_disconnect(box->link);
 }
 
 int box_suspend(Box *box, UNUSED void *argument, Error **error) {
@@ -260,7 +285,7 @@ static int destroy(Box *box, void *force, Error **error) {
 
 int box_destroy(Box *box, Call *call, bool force, Error **error) {
     if (force || box->state == BOX_BUILDING)
-        task_group_cancel(&box->operation);
+        box_interrupt(box, force);
     return box_operate(box, call, destroy, &force, error);
 }
 

@@ -75,7 +75,7 @@ RPC_METHOD(up_method) = {"up", BOX_PARAMS "approve:b", up_run};
 static int stop_run(Call *call, Error **error) {
     Box *box = box_for_call(call, BOX_OR_DEFAULT, NULL, error);
     if (box)
-        task_group_cancel(&box->operation);
+        box_interrupt(box, json_flag(call->params, "force"));
     return operate_and_describe(box, call, json_flag(call->params, "force") ? box_kill : box_stop, error);
 }
 
@@ -88,7 +88,7 @@ static int restart(Box *box, UNUSED void *argument, Error **error) {
 static int restart_run(Call *call, Error **error) {
     Box *box = box_for_call(call, BOX_EXISTING, NULL, error);
     if (box)
-        task_group_cancel(&box->operation);
+        box_interrupt(box, false);
     return operate_and_describe(box, call, restart, error);
 }
 

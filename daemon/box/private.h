@@ -67,6 +67,8 @@ bool box_config_stale(Box *box);
 bool box_alive(const Box *box);
 bool box_has_memory(Box *box);
 void box_set_failed(Box *box, const char *cause);
+/* Ends the present operation early, where that is safe; with force, a wake-up or a shutdown too. */
+void box_interrupt(Box *box, bool force);
 void box_adopt(Box *box);
 void box_describe(Box *box, Json *status);
 void box_measure_disk(Box *box, Json *status);

@@ -33,8 +33,15 @@ void **box_slot(Box *box, const BoxService *service) {
 }
 
 void box_reset_services(Box *box) {
-    SERVICES_TELL_BACKWARDS(release, box);
-    memset(box->slots, 0, sizeof(box->slots));
+    for (size_t i = service_count(); i--;) {
+        if (sorted[i]->reset) {
+            sorted[i]->reset(box);
+            continue;
+        }
+        if (sorted[i]->release)
+            sorted[i]->release(box);
+        box->slots[i] = NULL;
+    }
 }
 
 int box_activate(Box *box, Error **error) {
@@ -79,11 +86,12 @@ int box_attach(Box *box, Error **error) {
 
 void box_detach(Box *box) {
     box->ready = false;
-    if (!box->attached_session)
-        return;
+    bool attached = box->attached_session;
     box->attached_session = 0;
     task_group_cancel(&box->session_tasks);
     task_group_join(&box->session_tasks);
+    if (!attached)
+        return;
     task_shield();
     SERVICES_TELL_BACKWARDS(detach, box);
     task_unshield();

@@ -4,7 +4,7 @@
 #include "daemon/base/paths.h"
 #include "daemon/box/exec.h"
 
-#include <time.h>
+#include <errno.h>
 
 enum { ACTIVATION_TIMEOUT_MS = 600000, MAX_HOSTNAME = 63 };
 
@@ -24,17 +24,26 @@ char *box_hostname(const Box *box) {
     return name;
 }
 
+char *box_system_key(const Box *box) {
+    AUTO_JSON Json *parts = json_object_new_object();
+    json_share(parts, box_manifest(box), "boot");
+    json_set(parts, "mounts", json_object_get(box_setting(box, "mounts")));
+    json_set_bool(parts, "mounted", streq(json_str(box_setting(box, "project.source.type"), NULL), "mount"));
+    const char *text = json_text(parts);
+    return sha256_hex(text, strlen(text));
+}
+
 static Json *machine_request(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     Json *request = JSON_OBJECT("op", "machine");
-    json_set_int(request, "timeMs", (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000);
+    json_set_int(request, "timeMs", unix_ms());
     return request;
 }
 
-int box_set_clock(Box *box, Error **error) {
+/* The helper does it as it reads the request, so there is no need to wait for a guest that may be wrecked. */
+void box_set_clock(Box *box) {
     AUTO_JSON Json *request = machine_request();
-    return link_call(box->link, request, &(Exchange){.timeout_ms = 10000}, error);
+    Remote *remote = link_open(box->link, request, NULL);
+    remote_clear(&remote);
 }
 
 static int set_identity(Box *box, bool renew, Error **error) {
@@ -79,7 +88,14 @@ static int system_attach(Box *box, Arrival arrival, Error **error) {
         return 0;
     if (set_identity(box, arrival != ARRIVED_RESUMED, error) < 0)
         return -1;
-    return arrival == ARRIVED_RESUMED ? 0 : activate_manifest(box, error);
+    AUTO_ERROR Error *cause = NULL;
+    if (arrival == ARRIVED_RESUMED || activate_manifest(box, &cause) == 0)
+        return 0;
+    /* A box that holds work must start even with a full disk, or nobody could make room. */
+    if (!json_str(box_disk(box), "activated") || !strstr(cause->message, strerror(ENOSPC)))
+        return error_move(error, &cause);
+    progress_notice(&box->progress, "%s\nMake room in the box, then run `agentbox restart`.", cause->message);
+    return 0;
 }
 
 BOX_SERVICE(system_service) = {.order = ORDER_SYSTEM, .attach = system_attach};

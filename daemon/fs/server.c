@@ -115,4 +115,5 @@ static void fs_release(Box *box) {
     free(TAKE(*box_slot(box, &fs_service)));
 }
 
-BOX_SERVICE(fs_service) = {.order = ORDER_LAST, .detach = fs_detach, .up = fs_up, .release = fs_release};
+BOX_SERVICE(fs_service) = {
+    .order = ORDER_LAST, .detach = fs_detach, .up = fs_up, .reset = fs_detach, .release = fs_release};

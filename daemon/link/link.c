@@ -185,13 +185,6 @@ int remote_wait(Remote *remote, int timeout_ms, Error **error) {
     return message ? error_set(error, "%.4000s", message) : 0;
 }
 
-void remote_finish(Remote *remote, Json *result) {
-    if (!remote->channel)
-        return;
-    channel_totals(remote->channel, &remote->sent, &remote->received);
-    channel_finish(TAKE(remote->channel), result);
-}
-
 void remote_clear(Remote **remote) {
     if (!*remote)
         return;

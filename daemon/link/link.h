@@ -48,8 +48,6 @@ int remote_socket(Remote *remote, Error **error);
 void remote_send(Remote *remote, Json *message);
 /* Waits for the end. Fails if the channel was cut or the result is {"error": TEXT}. */
 int remote_wait(Remote *remote, int timeout_ms, Error **error);
-/* Ends a request of the helper's, after the data that is already on its way. */
-void remote_finish(Remote *remote, Json *result);
 /* Aborts the channel if it is still open. */
 void remote_clear(Remote **remote);
 #define AUTO_REMOTE __attribute__((cleanup(remote_clear)))

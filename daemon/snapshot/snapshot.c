@@ -2,11 +2,11 @@
 
 #include "daemon/base/io.h"
 #include "daemon/box/store.h"
+#include "daemon/box/system.h"
 #include "proto/file.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #define HIDDEN ".partial"
@@ -126,10 +126,8 @@ char *snapshot_take(Box *box, const char *name, bool automatic, Json **result, E
     AUTO_FREE char *path = strf("%s/snapshot.json", partial);
     AUTO_FREE char *folder = snapshot_folder(box, name ? name : HIDDEN);
     AUTO_JSON Json *record = JSON_OBJECT("name", name);
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     json_set_int(record, "version", SNAPSHOT_VERSION);
-    json_set_int(record, "createdMs", (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000);
+    json_set_int(record, "createdMs", unix_ms());
     json_set_bool(record, "automatic", automatic);
     if (check_room(box, name, error) < 0)
         return NULL;
@@ -183,6 +181,13 @@ int snapshot_apply(Box *box, Json *record, const char *folder, BoxOperation vaca
     AUTO_FREE char *kept = strf("%s/disk", folder);
     AUTO_FREE char *old_files = box_disk_path(box, "");
     AUTO_FREE char *new_files = box_path(box, name);
+    AUTO_FREE char *system = box_system_key(box);
+    if (json_get(disk, "memory") && !streq(system, json_str(disk, "system"))) {
+        progress_notice(
+            &box->progress,
+            "the config's mounts or system have changed since this was saved, so it boots from its disk");
+        json_object_object_del(disk, "memory");
+    }
     store_want_sweep();
     task_shield();
     bool done = dir_make(box->folder, 0700, error) == 0 &&

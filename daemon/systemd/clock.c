@@ -8,13 +8,6 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-static void set_task(void *argument) {
-    Box *box = argument;
-    AUTO_ERROR Error *error = NULL;
-    if (box_set_clock(box, &error) < 0 && !task_cancelled())
-        daemon_log(LOG_WARNING, box->id, "cannot set the box's clock: %s", error->message);
-}
-
 static void clock_task(UNUSED void *unused) {
     static const struct itimerspec never = {.it_value.tv_sec = INT64_MAX};
     AUTO_CLOSE int timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -28,7 +21,7 @@ static void clock_task(UNUSED void *unused) {
             continue;
         for (Box *box = box_next(NULL); box; box = box_next(box))
             if (box_is_vm(box) && box->attached_session && link_session(box->link))
-                task_spawn(&box->session_tasks, set_task, box);
+                box_set_clock(box);
     }
 }
 

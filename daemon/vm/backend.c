@@ -20,7 +20,7 @@ pid_t vm_pid(const char *box_id) {
     return file_lock_holder(path);
 }
 
-static int end_domain(const char *id, Error **error) {
+int vm_end(const char *id, Error **error) {
     pid_t pid = vm_pid(id);
     AUTO_CLOSE int process = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
     AUTO_FREE char *link = domain_file(id, "link");
@@ -41,19 +41,7 @@ static int end_domain(const char *id, Error **error) {
 }
 
 static int vm_kill(Box *box, Error **error) {
-    return end_domain(box->id, error);
-}
-
-/* Domains whose box is gone: its state was deleted while it ran. */
-static void vm_clean(void) {
-    AUTO_STRV Strv names = {0};
-    dir_list(paths.run, &names, NULL);
-    for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *id = xstrndup(names.items[i], strcspn(names.items[i], "."));
-        AUTO_ERROR Error *error = NULL;
-        if (streq(names.items[i] + strlen(id), ".pid") && !box_id_taken(id) && end_domain(id, &error) < 0)
-            daemon_log(LOG_WARNING, id, "%s", error->message);
-    }
+    return vm_end(box->id, error);
 }
 
 static int make_disk(Box *box, Error **error) {
@@ -77,7 +65,7 @@ static int vm_prepare(Box *box, Error **error) {
         json_object_object_del(box_disk(box), "sizeMiB");
         json_set_int(box_disk(box), "sizeMiB", machine_disk_size(box));
     }
-    if (end_domain(box->id, error) < 0 ||
+    if (vm_end(box->id, error) < 0 ||
         (fresh && streq(json_str(box_manifest(box), "guest"), "debian") && disk_use_image(box, error) < 0))
         return -1;
     AUTO_FREE char *store = store_path("");
@@ -139,7 +127,7 @@ static int give_up_memory(Box *box, const Error *cause, Error **error) {
 
 static int vm_start(Box *box, Error **error) {
     announce(box);
-    AUTO_FREE char *xml = end_domain(box->id, error) < 0 ? NULL : domain_xml(box, error);
+    AUTO_FREE char *xml = vm_end(box->id, error) < 0 ? NULL : domain_xml(box, error);
     AUTO_FREE char *type = NULL;
     AUTO_ERROR Error *cause = NULL;
     if (!xml || vm_mark_paused(box, error) < 0)
@@ -170,7 +158,7 @@ static int vm_reconnect(Box *box) {
     bool midway = file_exists(marker);
     if (!vm_pid(box->id) || (midway && json_get(box_disk(box), "memory")) ||
         (midway && vm_resume(box, &error) < 0)) {
-        end_domain(box->id, NULL);
+        vm_end(box->id, NULL);
         return -1;
     }
     task_spawn(NULL, attend_task, NULL);

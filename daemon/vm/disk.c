@@ -27,6 +27,11 @@ static int flush_work(void *path, Error **error) {
     return file_sync(path, error) < 0 ? -1 : file_sync(folder, error);
 }
 
+int disk_flush(const char *name, Error **error) {
+    AUTO_FREE char *path = store_path(name);
+    return task_offload(flush_work, path, error);
+}
+
 char *disk_new_file(Json *disk, const char *ending, const char *below, Error **error) {
     AUTO_FREE char *name = store_new_name(ending);
     AUTO_FREE char *size = strf("%lldM", (long long)json_int(disk, "sizeMiB", 0));
@@ -41,8 +46,7 @@ char *disk_new_file(Json *disk, const char *ending, const char *below, Error **e
 
 int disk_add_layer(Json *disk, Error **error) {
     AUTO_FREE char *name = disk_new_file(disk, ".qcow2", disk_top(disk), error);
-    AUTO_FREE char *path = name ? store_path(name) : NULL;
-    if (!path || task_offload(flush_work, path, error) < 0)
+    if (!name || disk_flush(name, error) < 0)
         return -1;
     json_append(json_ensure_array(disk, "layers"), json_object_new_string(name));
     return 0;

@@ -9,6 +9,7 @@
 #include "daemon/base/io.h"
 #include "daemon/base/paths.h"
 #include "daemon/box/store.h"
+#include "daemon/box/system.h"
 #include "proto/file.h"
 
 #include <unistd.h>
@@ -34,8 +35,11 @@ int vm_resume(Box *box, Error **error) {
         json_set_str(box_disk(box), "memory", memory);
         return -1;
     }
-    if (virt_leave_memory(box->id, error) < 0 || virt_resume(box->id, error) < 0)
+    int was_paused = virt_leave_memory(box->id, error) < 0 ? -1 : virt_resume(box->id, error);
+    if (was_paused < 0)
         return -1;
+    if (was_paused)
+        box_set_clock(box);
     unlink(marker);
     if (memory)
         store_want_sweep();
@@ -45,8 +49,11 @@ int vm_resume(Box *box, Error **error) {
 /* So that the disk alone is whole, should the memory never load. */
 static void flush_guest(Box *box) {
     AUTO_JSON Json *request = JSON_OBJECT("op", "flush");
-    if (link_session(box->link))
-        link_call(box->link, request, &(Exchange){.timeout_ms = FLUSH_TIMEOUT_MS}, NULL);
+    if (link_session(box->link) &&
+        link_call(box->link, request, &(Exchange){.timeout_ms = FLUSH_TIMEOUT_MS}, NULL) < 0 &&
+        json_flag(box_disk(box), "shared"))
+        progress_notice(&box->progress,
+                        "the box did not write out its caches in time, so its latest writes may be left out");
 }
 
 /* The record names the new top before QEMU uses it. Until then it is empty, so the chain reads the same
@@ -106,7 +113,9 @@ int vm_capture(Box *box, Json *disk, UNUSED const char *folder, Error **error) {
         return -1;
     if (!running) {
         json_share(disk, box_disk(box), "memory");
-        return copy_memory(disk, error);
+        return copy_memory(disk, error) < 0 ? -1
+               : json_str(disk, "memory")   ? disk_flush(json_str(disk, "memory"), error)
+                                            : 0;
     }
     AUTO_FREE char *top = store_path(disk_top(box_disk(box)));
     int status = pause_vm(box, error) < 0 ? -1 : virt_switch_layer(box->id, top, error);

@@ -3,10 +3,10 @@
  * box_disk() holds, as names in the store:
  *   layers    the qcow2 chain, base first. Only the last is written; in a captured disk none is.
  *   sizeMiB
- *   image     a Debian disk's kernel, initrd and cmdline, which stay with it for life: their modules are on
- * it. machine   the hardware of the last cold boot. Saved memory fits this machine alone. pristine  set by
- * the start that made the disk, and cleared by any other: it may become a template. memory    a file of saved
- * memory, from which the next start continues; see memory.c. */
+ *   image     a Debian disk's kernel, initrd and cmdline. They stay for life: their modules are on it.
+ *   machine   the hardware of the last cold boot. Saved memory fits this machine alone.
+ *   pristine  set by the start that made the disk, and cleared by any other: it may become a template.
+ *   memory    a file of saved memory, from which the next start continues; see memory.c. */
 #pragma once
 
 #include "daemon/vm/vm.h"
@@ -14,6 +14,12 @@
 #define VM_METADATA_URI "urn:agentbox:box"
 #define MEMORY_ENDING ".memory"
 #define MEMORY_TAG "agentbox" /* of the internal snapshot in such a file */
+
+/* backend.c: ends the VM at once, and removes its files in the run folder. */
+int vm_end(const char *box_id, Error **error);
+
+/* orphans.c */
+void vm_clean(void);
 
 /* machine.c */
 Json *machine_plan(Box *box, Error **error);
@@ -36,6 +42,7 @@ const char *disk_top(Json *disk);
 int disk_add_layer(Json *disk, Error **error);
 /* Makes an empty qcow2 file of disk's size, on the layer `below` or on none, and returns its name. */
 char *disk_new_file(Json *disk, const char *ending, const char *below, Error **error);
+int disk_flush(const char *name, Error **error);
 int disk_use_image(Box *box, Error **error);
 /* For a box that is not running: grows the disk to its setting, and shortens a long chain. */
 int disk_maintain(Box *box, Error **error);
@@ -69,6 +76,7 @@ int virt_create(const char *xml, char **machine_type, Error **error);
 /* Makes sure that libvirt is running: it is libvirt that ends QEMU once the guest has powered off. */
 int virt_attend(Error **error);
 int virt_pause(const char *box_id, Error **error);
+/* Returns 1 if it was paused. */
 int virt_resume(const char *box_id, Error **error);
 int virt_destroy(const char *box_id, Error **error);
 /* Makes the running domain write to the new layer at path, which freezes its present top. */

@@ -175,7 +175,7 @@ static int resume_domain(Job *job) {
     int state = 0;
     if (virDomainGetState(job->domain, &state, NULL, 0) < 0)
         return -1;
-    return state == VIR_DOMAIN_RUNNING ? 0 : virDomainResume(job->domain);
+    return state == VIR_DOMAIN_RUNNING ? 0 : virDomainResume(job->domain) < 0 ? -1 : 1;
 }
 
 int virt_resume(const char *box_id, Error **error) {

@@ -132,8 +132,19 @@ def test_power_loss_and_a_taken_port(project):
     wait_until(lambda: box.status()["state"] == "stopped")
 
 
+def test_a_forced_stop_cuts_a_slow_one_short(project):
+    box = project()
+    box.sh(
+        "systemd-run --property ExecStop='/bin/sleep 600' --property TimeoutStopSec=600 sleep 600", root=True
+    )
+    with box.popen("stop", stderr=subprocess.PIPE, text=True) as slow:
+        assert "Shutting down" in slow.stderr.readline()
+        box.run("stop", "--force")
+        assert "did not shut down in time" not in slow.stderr.read()
+
+
 def test_deleted_state_long_paths_and_a_failed_boot():
-    """One host for three stories, because each new state folder costs a cold boot."""
+    """One host for four stories, because each new state folder costs a cold boot."""
     with Host() as host:
         host.state = host.root / ('deep, 50% "odd"/' + "long" * 50) / "agentbox"
         host.env["XDG_STATE_HOME"] = str(host.state.parent)
@@ -149,6 +160,12 @@ def test_deleted_state_long_paths_and_a_failed_boot():
             or not Path(f"/proc/{status['pid']}/cmdline").read_bytes()
         )
         assert box.status()["id"] != status["id"]
+
+        box.sh("echo kept > ~/file; sync")
+        run_folder = host.json("daemon", "status")["run"]
+        host.kill_daemon()
+        shutil.rmtree(run_folder)
+        assert box.sh("cat ~/file") == "kept\n" and len(host.processes_named("qemu-system")) == 1
 
         box.sh("rm /usr/lib/systemd/systemd; sync", root=True)
         box.run("stop", "--force")

@@ -2,6 +2,7 @@
 import contextlib
 import json
 import os
+import random
 import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -139,3 +140,46 @@ def test_oversized_commands_are_refused(shared_box):
     assert result["exitCode"] == 126 and "too long" in result["stderr"]
     done = box.run("exec", "--timeout", "1e9", "--", "true", check=125, stdin=subprocess.DEVNULL)
     assert "at most" in done.stderr
+
+
+def test_commands_beside_every_change_of_state(own_host):
+    """Any of them may fail, but none may hang or take the daemon with it."""
+    box = own_host.project("bwrap", files={f"d/f{i}": "a\n" for i in range(100)}, git=True).up()
+    box.run("snapshot", "save", "s")
+    daemon = own_host.daemon_pid()
+    uses = [
+        "exec true",
+        "exec touch new",
+        "diff",
+        "push",
+        "status",
+        "list",
+        "ps",
+        "net allow a.test",
+        "history",
+    ]
+    changes = [
+        "snapshot restore s",
+        "snapshot restore --force s",
+        "restart",
+        "stop",
+        "stop --force",
+        "fork k",
+        "--box k destroy --force",
+        "--box k exec true",
+        "up",
+        "snapshot save t",
+        "snapshot rm t",
+    ]
+
+    def work(number):
+        chance = random.Random(number)
+        for turn in range(30 if number < 2 else 80):
+            box.write(f"d/f{number}", f"{turn}\n")
+            box.run(*chance.choice(changes if number < 2 else uses).split(), check=False, timeout=120)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+    assert own_host.daemon_pid() == daemon
+    box.run("push", "--force")
+    assert box.sh("cat d/f5") == "79\n"

@@ -33,8 +33,9 @@ def test_a_wrecked_box_is_restored_and_its_forks_diverge(project):
     box = project(files={"file": "one\n"}, git=True)
     box.sh(COUNTER)
     assert [count(box), count(box)] == [1, 2]
+    box.sh("date -s '1 hour ago'", root=True)
     assert box.json("snapshot", "save", "good")["memory"]
-    assert count(box) == 3
+    assert count(box) == 3 and clock_error(box) < 2
     box.run("exec", "--root", "-c", "rm -rf --no-preserve-root / 2>/dev/null", check=False)
     assert box.exec("ls", check=False).returncode != 0
 
