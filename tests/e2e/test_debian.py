@@ -7,9 +7,7 @@ import threading
 
 import pytest
 
-from harness import CACHE, REPOSITORY
-
-BUILDER = REPOSITORY / "daemon/image/debian/build-image"
+from images import BUILDER, build_image, seed_base
 
 
 def test_the_system_boots_cleanly_and_fills_its_disk(vm):
@@ -17,6 +15,7 @@ def test_the_system_boots_cleanly_and_fills_its_disk(vm):
     disk, _, file_system = vm.sh("cat /sys/block/vda/size; df -B512 --output=size /").split()
     assert int(file_system) > 0.95 * int(disk)
     assert vm.sh("ls /etc/ssh | grep -c _key || true") == "0\n"
+    assert vm.sh("logger still heard; journalctl --sync; journalctl -qo cat -g 'still heard'", root=True)
     vm.sh("modprobe -n -a 9p 9pnet_virtio virtiofs overlay veth br_netfilter tun fuse", root=True)
 
 
@@ -27,6 +26,7 @@ def equipped(host):
     box.destroy()
 
 
+@pytest.mark.slow
 def test_docker_starts_on_demand_and_runs_a_container_without_sudo(equipped):
     assert equipped.sh("systemctl is-active docker containerd || true") == "inactive\ninactive\n"
     equipped.sh("tar -chf /tmp/root.tar /bin/cat $(ldd /bin/cat | grep -o '/[^ ]*')")
@@ -35,11 +35,13 @@ def test_docker_starts_on_demand_and_runs_a_container_without_sudo(equipped):
     assert said == "dev\nshared\ncat\n"
 
 
+@pytest.mark.slow
 def test_npm_packages_are_in_the_image(equipped):
     assert "< moo >" in equipped.exec("cowsay", "moo").stdout
     assert equipped.sh("find /usr/local ! -user root") == ""
 
 
+@pytest.mark.slow
 def test_a_changed_package_set_keeps_the_boxs_data(project):
     box = project().up()
     box.sh("echo kept | tee ~/note /tmp/note | sudo tee /etc/note")
@@ -72,13 +74,8 @@ def test_a_bad_package_name_is_named(project, name, said):
     assert said in project(config=f'packages.extra = [ "{name}" ];').run("up", check=1).stderr
 
 
-def build_image(cache, packages="", **options):
-    return subprocess.check_output([BUILDER, cache, "bookworm", packages, ""], text=True, **options).strip()
-
-
 def test_the_hosts_mirror_is_used_and_its_password_stays_out(tmp_path):
-    with open(build_image(CACHE / "agentbox") + "/mirrors") as mirrors:
-        upstream = mirrors.readline().strip()
+    upstream = (build_image() / "mirrors").read_text().split()[0]
     password, asked = os.urandom(12).hex(), []
     login = "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
 
@@ -99,8 +96,7 @@ def test_the_hosts_mirror_is_used_and_its_password_stays_out(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"127.0.0.1:{server.server_port}"
-        for folder in ("lists/partial", "cache/bases"):
-            (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / "lists/partial").mkdir(parents=True)
         (tmp_path / "sources.list").write_text(
             f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://me:{password}@{address} "
             "bookworm main\n"
@@ -111,14 +107,12 @@ def test_the_hosts_mirror_is_used_and_its_password_stays_out(tmp_path):
         )
         env = os.environ | {"APT_CONFIG": str(tmp_path / "apt.conf")}
         subprocess.run(["apt-get", "-qq", "update"], env=env, check=True)
-        bases = [path for path in CACHE.glob("agentbox/bases/bookworm-*") if path.is_dir()]
-        subprocess.run(["cp", "-r", *bases, tmp_path / "cache/bases"], check=True)
+        seed_base(tmp_path / "cache")
         image = build_image(tmp_path / "cache", "hello", env=env)
         server.shutdown()
 
     assert any("/hello_" in path and allowed for path, allowed in asked)
-    with open(f"{image}/mirrors") as mirrors:
-        assert mirrors.read() == f"http://{address}\n"
+    assert (image / "mirrors").read_text() == f"http://{address}\n"
     assert subprocess.run(["grep", "-rqF", password, tmp_path / "cache"]).returncode == 1
     subprocess.run(["rm", "-rf", tmp_path / "cache"], check=True)
 

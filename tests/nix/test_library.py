@@ -97,7 +97,9 @@ def test_modules_merge_as_in_nixos(nix):
             (lib.mkIf config.agentbox.codex.enable { agentbox.networking.ports = [ 3 ]; })
           ];
         }""",
-            modules='({ lib, ... }: { agentbox = { vm.hostname = lib.mkForce "b"; hooks.postStart = "b"; }; })',
+            modules="""({ lib, ... }: {
+              agentbox = { vm.hostname = lib.mkForce "b"; hooks.postStart = "b"; };
+            })""",
         )
     )["settings"]
     assert settings["networking"]["ports"] == [1, 2]

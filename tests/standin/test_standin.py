@@ -4,7 +4,7 @@ from pathlib import Path
 
 import parts
 import pytest
-from harness import CACHE, REPOSITORY
+from images import shared_base
 
 FLAKE = """{
   inputs = { agentbox.url = "flake:agentbox"; parts = { url = "path:%s"; flake = false; }; };
@@ -23,13 +23,11 @@ FLAKE = """{
 
 
 @pytest.fixture(scope="module")
-def gathered(host, tmp_path_factory):
+def gathered(tmp_path_factory):
     if reason := parts.missing():
         pytest.skip(reason)
-    cache = CACHE / "agentbox"
-    host.command(REPOSITORY / "daemon/image/debian/build-image", cache, "bookworm", "", "")
     folder = tmp_path_factory.mktemp("parts")
-    parts.gather(max(cache.glob("bases/*/base.tar"), key=lambda path: path.stat().st_mtime).parent, folder)
+    parts.gather(shared_base(), folder)
     return folder
 
 
