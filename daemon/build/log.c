@@ -26,7 +26,9 @@ static void log_message(NixLog *log, int64_t level, const char *text) {
     /* These speak of our own command line and copy of the lock. */
     if (level != LEVEL_ERROR && (strstr(text, " lock file ") || strstr(text, "--override-input")))
         return;
-    if ((level == LEVEL_WARNING && !strstr(text, "; retrying in ")) || str_after(text, "trace: ")) {
+    /* These come again and again, and an error follows if they matter. */
+    bool routine = strstr(text, "; retrying in ") || strstr(text, "don't have Internet access");
+    if ((level == LEVEL_WARNING && !routine) || str_after(text, "trace: ")) {
         progress_notice(log->progress, "Nix: %s", text);
     } else if (level != LEVEL_ERROR) {
         progress_log(log->progress, "%s", text);
