@@ -1,118 +1,122 @@
-"""The live copy, against rsync over SSH and a 9p share."""
+"""The live copy, against rsync over SSH and a 9p share. One box serves all sizes, and its project grows."""
 
 import itertools
-import shutil
-import subprocess
-from pathlib import Path
-from typing import Callable, Sequence
+import os
+import time
 
 from bench.runner import Bench
 from bench.table import duration
 from harness import Box
 
-CONFIG = """packages.extra = [ "rsync" ];
-mounts = [ { hostPath = "../share"; dest = "/mnt/share"; writable = true; } ];"""
+CONFIG = 'packages.extra = [ "rsync" ]; mounts = [ { hostPath = "."; dest = "/mnt/share"; } ];'
 EDITED = "d0/0/f0.c"
+# Over 9p the index cannot be refreshed, and would not match the inodes; this spares git hashing every file.
+STATUS_ON_9P = "cd /mnt/share; git -c core.checkStat=minimal -c core.trustctime=false status"
 TIMED_OUT = 124
+PATIENCE = 15
 
 
-def make_project(bench: Bench, count: int) -> Box:
-    """Sources of about 2 KiB, twenty to a folder, in a packed repository; and a twin to share over 9p."""
-    files = {
-        f"d{n // 1000}/{n // 20}/f{n}.c": f"int f{n}(void) {{ return {n}; }}\n" * 64 for n in range(count)
-    }
-    box = bench.host.project(config=CONFIG, files=files)
-    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Begin"], ["gc", "-q"]):
-        box.git("-c", "gc.auto=0", *words)
-    shutil.copytree(box.path, box.path.parent / "share/tree")
-    box.up()
-    return box
+def grow(box: Box, first: int, count: int) -> None:
+    """Sources of about 2 KiB, twenty to a folder, in a packed repository whose index is fresh."""
+    past = time.time() - 60
+    for n in range(first, count):
+        path = box.write(f"d{n // 1000}/{n // 20}/f{n}.c", f"int f{n}(void) {{ return {n}; }}\n" * 64)
+        os.utime(path, (past, past))
+    for words in (["add", "-A"], ["commit", "-qm", "More"], ["repack", "-adq", "--window=0"]):
+        box.git("-c", "gc.auto=0", "-c", "core.bigFileThreshold=1", *words)
+    os.sync()
 
 
-def against_9p(bench: Bench, box: Box, measure: str, ours: float, peer: str, text: str, by: int) -> None:
-    """A large tree takes many minutes over 9p, so the peer is stopped once it is well past the target."""
-    limit = max(2 * by * ours, 10)
-    statuses = []
+class Contest:
+    """The measures at one size."""
 
-    def work() -> None:
-        statuses.append(
-            box.run("exec", "--timeout", str(limit), "-c", text, check=False, timeout=None).returncode
-        )
+    def __init__(self, bench: Bench, box: Box, count: int) -> None:
+        self.bench, self.box, self.size = bench, box, f"{count:,} files"
+        self.runs = 3 if count < 10_000 else 1
+        self.ssh = bench.ssh(box)
+        self.serial = itertools.count(count)
 
-    theirs = bench.time(work, 1)
-    if statuses[0] == TIMED_OUT:
-        ratio = f"over {limit / ours:.1f}x faster"
-        bench.add(measure, duration(ours), f"over {duration(limit)} ({peer})", ratio, f"{by}x faster", True)
-    elif statuses[0]:
-        raise subprocess.CalledProcessError(statuses[0], text)
-    else:
-        bench.faster(measure, ours, peer, theirs, by)
+    def ours(self, *arguments: str) -> list[str]:
+        return self.box.argv(*arguments)
 
+    def rsync(self, *words: str) -> list[str]:
+        return [
+            "rsync",
+            "-e",
+            " ".join(self.ssh[:-1]),
+            *(w.replace("box:", f"{self.ssh[-1]}:") for w in words),
+        ]
 
-def rsync(bench: Bench, box: Box, source: str, target: str, *options: str) -> Callable[[], None]:
-    *ssh, name = bench.ssh(box)
-    paths = (path.replace("box:", f"{name}:") for path in (source, target))
-    return bench.command(box, ["rsync", "-a", *options, "-e", " ".join(ssh), *paths])
+    def race(self, measure: str, ours: float, peer: str, argv: list[str], by: int) -> None:
+        """Runs the peer once. On a large tree it takes many minutes, so it is stopped just past the target."""
+        limit = max(1.05 * by * ours, PATIENCE)
+        start = time.perf_counter()
+        ran = self.box.host.command("timeout", str(limit), *argv, cwd=self.box.path, check=False)
+        theirs = time.perf_counter() - start
+        measure = f"{measure}, {self.size}"
+        if ran.returncode == TIMED_OUT:
+            stopped, ratio = f"stopped at {duration(limit)} ({peer})", f"over {limit / ours:.1f}x faster"
+            self.bench.add(measure, duration(ours), stopped, ratio, f"{by}x faster", True)
+        elif ran.returncode:
+            raise RuntimeError(f"{argv} exited with {ran.returncode}\n{ran.stderr}")
+        else:
+            self.bench.faster(measure, ours, peer, theirs, by)
 
+    def first_copy(self) -> float:
+        """A copy that is moved away behind the daemon's back is made anew, from nothing, by the next command."""
 
-def first_copy(bench: Bench, box: Box, size: str, runs: int) -> None:
-    """A copy that is removed behind the daemon's back is made anew by the next command, from nothing."""
+        def put_aside() -> None:
+            self.box.host.command(*self.ssh, f"mv project aside-{next(self.serial)}; sync")
 
-    def clear(folder: str) -> Callable[[], None]:
-        argv: Sequence[str] = [*bench.ssh(box), f"rm -rf {folder}; sync"]
-        return bench.command(box, argv)
+        ours = self.bench.time(self.bench.command(self.box, self.ours("exec", "true")), self.runs, put_aside)
+        self.box.sh(f"test -f {EDITED} -a -f .git/HEAD; sync")
+        return ours
 
-    ours = bench.time(bench.command(box, box.argv("exec", "--", "true")), runs, before=clear("project"))
-    box.exec("test", "-f", EDITED, "-a", "-f", ".git/HEAD")
-    theirs = bench.time(rsync(bench, box, "./", "box:by-ssh/"), runs, before=clear("by-ssh"))
-    bench.faster(f"first copy, {size}", ours, "rsync over SSH", theirs, by=3)
-    against_9p(
-        bench, box, f"first copy, {size}", ours, "rsync from 9p", "rsync -a /mnt/share/tree/ ~/by-9p/", 3
-    )
+    def race_first_copy(self, ours: float) -> None:
+        over_ssh = self.rsync("-a", "./", f"box:by-ssh-{next(self.serial)}/")
+        self.race("first copy", ours, "rsync over SSH", over_ssh, 3)
+        from_9p = self.ours("exec", "-c", f"rsync -a /mnt/share/ ~/by-9p-{next(self.serial)}/")
+        self.race("first copy", ours, "rsync from 9p", from_9p, 3)
 
+    def git_status(self) -> None:
+        status = self.bench.command(self.box, self.ours("exec", "git", "status"))
+        first = self.bench.time(status, 1)
+        self.bench.add(f"first git status, which hashes, {self.size}", duration(first), "-", "-", "-", None)
+        self.race("git status", self.bench.time(status, 3), "9p", self.ours("exec", "-c", STATUS_ON_9P), 5)
 
-def one_edit(bench: Bench, box: Box, size: str) -> None:
-    serial = itertools.count()
-    path: Path = box.path / EDITED
-    idle = bench.time(bench.command(box, box.argv("exec", "--", "true")), 60)
-    cat = bench.command(box, box.argv("exec", "--", "cat", EDITED))
-    ours = bench.time(cat, 60, before=lambda: path.write_text(f"{next(serial)}\n"))
-    bench.within(f"edit one file, then exec -- cat, {size}", ours, "exec -- true", idle, factor=2)
+    def host_edit(self) -> None:
+        bench, box = self.bench, self.box
+        idle = bench.time(bench.command(box, self.ours("exec", "true")), 45)
+        cat = bench.command(box, self.ours("exec", "cat", EDITED))
+        ours = bench.time(cat, 45, before=lambda: box.write(EDITED, f"{next(self.serial)}\n"))
+        bench.within(f"edit one file, then exec -- cat, {self.size}", ours, "exec -- true", idle, factor=2)
 
-    def edit(folder: str) -> Callable[[], object]:
-        return lambda: box.sh(f"echo {next(serial)} >> ~/{folder}/{EDITED}")
+    def box_edit(self) -> None:
+        def edit() -> None:
+            self.box.sh(f"echo {next(self.serial)} >> {EDITED}")
 
-    back = rsync(bench, box, "box:by-ssh/", f"{box.path.parent}/share/tree/", "--exclude=.git")
-    theirs = bench.time(back, 3, before=edit("by-ssh"))
-    for command in ("diff", "pull"):
-        ours = bench.time(bench.command(box, box.argv(command)), 9, before=edit("project"))
-        bench.faster(f"{command} of one changed file, {size}", ours, "rsync over SSH", theirs, by=3)
-
-
-def git_status(bench: Bench, box: Box, size: str) -> None:
-    """Each side first gets a run that brings its index up to date; over 9p that is done from the host."""
-    status = bench.command(box, box.argv("exec", "--", "git", "status"))
-    status()
-    ours = bench.time(status, 6)
-    options = ("-c", "core.checkStat=minimal", "-c", "core.trustctime=false")
-    box.host.command("git", *options, "status", cwd=box.path.parent / "share/tree")
-    against_9p(
-        bench,
-        box,
-        f"git status, {size}",
-        ours,
-        "9p",
-        f"cd /mnt/share/tree; git {' '.join(options)} status",
-        5,
-    )
+        times = {
+            c: self.bench.time(self.bench.command(self.box, self.ours(c)), 9, edit) for c in ("diff", "pull")
+        }
+        back = self.rsync("-rlptO", "--exclude=.git", "box:project/", "./")
+        theirs = self.bench.time(self.bench.command(self.box, back), self.runs, edit)
+        for command, ours in times.items():
+            self.bench.faster(
+                f"{command} of one changed file, {self.size}", ours, "rsync over SSH", theirs, 3
+            )
 
 
 def run(bench: Bench) -> None:
     bench.host.env["AGENTBOX_VIRTIOFSD"] = "none"
     bench.host.run("daemon", "stop")
-    for count in (100, 10_000) if bench.quick else (100, 10_000, 100_000):
-        box, size = make_project(bench, count), f"{count:,} files"
-        first_copy(bench, box, size, 3 if count < 100_000 else 1)
-        one_edit(bench, box, size)
-        git_status(bench, box, size)
-        box.destroy()
+    box = bench.host.project(config=CONFIG, git=True).up()
+    counts = (0, 100, 10_000) if bench.quick else (0, 100, 10_000, 100_000)
+    for before, count in itertools.pairwise(counts):
+        grow(box, before, count)
+        contest = Contest(bench, box, count)
+        first_copy = contest.first_copy()
+        contest.git_status()
+        contest.host_edit()
+        contest.box_edit()
+        # Last, since a peer that was stopped leaves the guest's disk and caches busy.
+        contest.race_first_copy(first_copy)
