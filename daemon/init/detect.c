@@ -5,6 +5,8 @@
 
 #include <fnmatch.h>
 
+enum { BOOKWORM_NODE = 18 };
+
 /* Lists are words with spaces between. */
 typedef struct Detector {
     const char *files;   /* patterns, in any letter case; one match is enough */
@@ -54,22 +56,27 @@ static const char *first_match(const char *patterns, const Strv *names) {
     return NULL;
 }
 
-/* "pnpm" of "pnpm@9.1.0". */
-static char *package_manager(const char *project, Error **error) {
+static Json *read_package(const char *project, Error **error) {
     AUTO_FREE char *path = strf("%s/package.json", project);
     AUTO_BUF Buf text = {0};
     if (!file_exists(path) || file_read_typed(path, 16 * MIB, &text, error) < 0)
         return NULL;
-    AUTO_JSON Json *package = json_parse(buf_text(&text), text.length, error);
-    const char *manager = json_str(package, "packageManager");
-    return manager ? xstrndup(manager, strcspn(manager, "@")) : NULL;
+    return json_parse(buf_text(&text), text.length, error);
+}
+
+/* By the first number of a range such as ">=20.11" or "^18 || ^20". */
+static bool needs_recent_node(const char *range) {
+    return range && *range != '<' && strtol(range + strcspn(range, "0123456789"), NULL, 10) > BOOKWORM_NODE;
 }
 
 int needs_detect(const char *project, Needs *needs, Error **error) {
     AUTO_STRV Strv names = {0};
     if (dir_list(project, &names, error) < 0)
         return -1;
-    AUTO_FREE char *manager = package_manager(project, &needs->unread);
+    AUTO_JSON Json *package = read_package(project, &needs->unread);
+    const char *pinned = json_str(package, "packageManager"); /* such as "pnpm@9.1.0" */
+    AUTO_FREE char *manager = pinned ? xstrndup(pinned, strcspn(pinned, "@")) : NULL;
+    needs->recent_debian = needs_recent_node(json_str(package, "engines.node"));
     for (const Detector *detector = detectors; detector < detectors + COUNT(detectors); detector++) {
         const char *found = first_match(detector->files, &names);
         if (found)

@@ -188,7 +188,8 @@ static int init_run(Call *call, Error **error) {
         (streq(init.plan.source, "git") && find_remote(&init, &call->progress, error) < 0))
         return -1;
     if (init.plan.needs.unread)
-        progress_notice(&call->progress, "package.json: %s; its \"packageManager\" was not read",
+        progress_notice(&call->progress,
+                        "package.json: %s; its \"packageManager\" and \"engines\" were not read",
                         init.plan.needs.unread->message);
     pick_guest(&init);
     if (task_cancelled())

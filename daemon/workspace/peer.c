@@ -123,6 +123,13 @@ int peer_stat(Workspace *workspace, const char *path, FileState *state, Error **
     return peer_finish(workspace, error);
 }
 
+/* The box has no say in who else may write a file. Its umask differs from the host's, so each `git checkout`
+ * there would otherwise count as a change. */
+static uint32_t counted_mode(const Entry *entry, uint32_t mode) {
+    uint32_t base = entry->record.base.mode, readers = mode >> 1;
+    return S_ISREG(mode) && S_ISREG(base) && mode != base ? (mode & ~022U) | (base & readers & 022) : mode;
+}
+
 int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error) {
     if (!items->count)
         return 0;
@@ -146,6 +153,7 @@ int peer_fetch(Workspace *workspace, Items *items, Keep keep, Error **error) {
                 return error_errno(error, "cannot take %s from the box", item->entry->key.path);
             item->failure = EBUSY;
         }
+        item->box.mode = counted_mode(item->entry, data.state.mode);
     }
     return peer_finish(workspace, error);
 }
@@ -200,7 +208,8 @@ int peer_news(Workspace *workspace, Request *request, Error **error) {
         if (entry->announced)
             continue;
         entry->announced = true;
-        if (entry->box.mode == base->mode && entry->box.size == base->size && base->size <= MAX_NEWS_CHECK)
+        if (counted_mode(entry, entry->box.mode) == base->mode && entry->box.size == base->size &&
+            base->size <= MAX_NEWS_CHECK)
             items_add(&doubtful, entry);
         else
             request_note(request, entry->key.path, base, &(Version){.mode = entry->box.mode});

@@ -37,6 +37,16 @@ def test_the_patch_and_pull_give_the_same_tree(project, backend):
     assert on_host(box.path) == in_box(box) and box.run("diff").stdout == ""
 
 
+def test_the_boxs_umask_changes_nothing(project):
+    box = project("bwrap", files={"same": "x", "edited": "x"}, git=True)
+    for name in ("same", "edited"):
+        (box.path / name).chmod(0o664)
+    assert "changed" not in box.up().run("exec", "-c", "rm same edited; git checkout -q .").stderr
+    box.sh("echo y > edited")
+    assert box.json("pull")["modified"] == ["edited"]
+    assert on_host(box.path) == {"same": (0o664, b"x"), "edited": (0o664, b"y\n")}
+
+
 def test_large_files(project):
     box = project("bwrap", files={"large": b"\0" * (33 << 20)})
     box.sh("echo more >> large")

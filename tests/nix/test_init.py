@@ -57,6 +57,12 @@ def test_detects_packages_and_presets(folder, init, files, package, npm, preset)
     assert set(built["settings"]["networking"]["allow"]) == {preset, "apt"}
 
 
+@pytest.mark.parametrize("node, release", [(">= 18", None), ("^18.20 || ^22", None), (">=20.11", "trixie")])
+def test_the_release_has_the_node_that_the_project_asks_for(folder, init, node, release):
+    built = init(folder({"package.json": '{"engines": {"node": "%s"}}' % node}))
+    assert built["debian"]["release"] == release
+
+
 def test_a_broken_package_json_is_named(folder):
     assert "package.json: " in folder({"package.json": "{ oops"}).run("init").stderr
 
