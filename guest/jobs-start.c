@@ -12,7 +12,6 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { MAX_RUNNING = 64, ENDED_KEPT = 32, COMMAND_SHOWN = 200, CHUNK = 64 * KIB, EXIT_OWN_FAILURE = 125 };
@@ -23,12 +22,6 @@ typedef struct Recorder {
     int lock, output, outcome, log;
     uint64_t length;
 } Recorder;
-
-static int64_t wall_clock_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 static int save(const Recorder *recorder, Error **error) {
     AUTO_FREE char *path = strf("%s/job.json", recorder->folder);
@@ -70,7 +63,7 @@ static void record_outcome(Recorder *recorder) {
     AUTO_JSON Json *outcome = json_parse(buf_text(&text), text.length, NULL);
     if (outcome)
         json_merge(recorder->record, outcome);
-    json_set_int(recorder->record, "endedMs", wall_clock_ms());
+    json_set_int(recorder->record, "endedMs", unix_ms());
     save(recorder, NULL);
     fd_close(&recorder->lock);
 }
@@ -154,7 +147,7 @@ static Json *new_record(Json *request) {
     Json *record = JSON_OBJECT("command", command);
     json_set_int(record, "version", JOB_FORMAT);
     json_share(record, request, "user");
-    json_set_int(record, "startedMs", wall_clock_ms());
+    json_set_int(record, "startedMs", unix_ms());
     return record;
 }
 

@@ -46,8 +46,7 @@ static int move(Box *box, void *project, Error **error) {
         return -1;
     if (check_free(box, project, error) < 0)
         return -1;
-    SERVICES_TELL_BACKWARDS(release, box);
-    memset(box->slots, 0, sizeof(box->slots));
+    box_reset_services(box);
     free(box->project);
     box->project = xstrdup(project);
     json_set_str(box->record, "project", project);

@@ -75,9 +75,17 @@ static int copy_share(Box *box, Json *share, Error **error) {
 static int shares_attach(Box *box, Arrival arrival, Error **error) {
     AUTO_JSON Json *shares =
         arrival == ARRIVED_BOOTED ? json_object_get(box_setting(box, "hostShares")) : NULL;
-    JSON_FOREACH (share, shares)
-        if (json_str(share, "hostPath") && copy_share(box, share, error) < 0)
-            return error_prefix(error, "hostShares: cannot share ~/%s", json_str(share, "hostPath"));
+    JSON_FOREACH (share, shares) {
+        const char *named = json_str(share, "hostPath");
+        AUTO_ERROR Error *cause = NULL;
+        if (!named || copy_share(box, share, &cause) == 0)
+            continue;
+        error_add_context(&cause, "hostShares: cannot share ~/%s", named);
+        /* A box with a full disk must still start, or nobody could mend it or rescue its work. */
+        if (!streq(cause->kind, "files"))
+            return error_move(error, &cause);
+        progress_notice(&box->progress, "%s", cause->message);
+    }
     return 0;
 }
 

@@ -75,6 +75,8 @@ int peer_greet(Workspace *workspace, Error **error) {
         json_set_str(store->notes, "boot", text);
         store_notes_changed(store);
     }
+    if (offers_recover(workspace, error) < 0)
+        return -1;
     LIST_FOREACH (node, &workspace->box_differs)
         CONTAINER(node, Entry, box_differs)->announced = true;
     workspace->has_news = false;

@@ -19,6 +19,25 @@ static void skip_unreadable(Workspace *workspace, Item *item) {
     list_remove(&item->entry->host_differs);
 }
 
+/* The box acts on a file only at the end of its body, and by then its hash is known and can be noted. */
+typedef struct Sending {
+    Reader reader;
+    Reader *content;
+    Workspace *workspace;
+    const Item *item;
+} Sending;
+
+static int offer(Workspace *workspace, const Item *item) {
+    const Version *sent = item->outcome == OUTCOME_MERGED ? &item->merged : &item->host;
+    return offers_add(workspace, item->entry->key.path, sent, &item->host);
+}
+
+static ssize_t sending_next(Reader *reader, const char **bytes) {
+    const Sending *sending = CONTAINER(reader, Sending, reader);
+    ssize_t n = sending->content->next(sending->content, bytes);
+    return n == 0 ? offer(sending->workspace, sending->item) : n;
+}
+
 /* Reads the host's file as it is sent, unless what goes is a merge. Sets item->failure if that went wrong. */
 static void send_item(Workspace *workspace, Item *item, bool forced, bool first) {
     const char *path = item->entry->key.path;
@@ -36,6 +55,7 @@ static void send_item(Workspace *workspace, Item *item, bool forced, bool first)
         item->host = (Version){.mode = put.number = item->entry->host.mode};
         /* What the box has built inside a removed folder stays, forced or not. */
         put.flags = 0;
+        status = offer(workspace, item);
     } else if ((status = tree_read(&workspace->tree, path, &file)) == 0) {
         item->host_state = file.state;
         item->host_state.unsure = file_state_racy(&file.state);
@@ -52,7 +72,8 @@ static void send_item(Workspace *workspace, Item *item, bool forced, bool first)
         return;
     put.size = file.left;
     sync_send(&workspace->wire, put, path);
-    if (sync_send_body(&workspace->wire, content) < 0)
+    Sending sending = {{sending_next}, content, workspace, item};
+    if (sync_send_body(&workspace->wire, content ? &sending.reader : NULL) < 0)
         item->failure = errno;
 }
 

@@ -271,6 +271,12 @@ static int check_destroy(Box *box, Error **error) {
     return left ? refuse_unseen(box, where, "project.destPath", error) : 0;
 }
 
+/* Calls may be waiting for the lock, so the session stays where it is. */
+static void reset(Box *box) {
+    on_detach(box);
+    session_of(box)->resumed = session_of(box)->given_up = false;
+}
+
 static void release(Box *box) {
     Session **slot = (Session **)box_slot(box, &workspace_service);
     if (!*slot)
@@ -295,6 +301,7 @@ BOX_SERVICE(workspace_service) = {
     .thaw = thaw,
     .check_destroy = check_destroy,
     .may_hold_work = may_hold_work,
+    .reset = reset,
     .release = release,
     .before_exec = before_exec,
     .after_exec = after_exec,

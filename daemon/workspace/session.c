@@ -152,7 +152,10 @@ static int run_work(void *argument, Error **error) {
     int status = run->greets ? peer_greet(run->workspace, error) : 0;
     if (status == 0 && run->job)
         status = run->job(run->workspace, run->request, error);
-    return store_commit(&run->workspace->store, error) < 0 ? -1 : status;
+    if (store_commit(&run->workspace->store, error) < 0)
+        return -1;
+    offers_close(run->workspace, status == 0);
+    return status;
 }
 
 static void run_task(void *argument) {
@@ -235,6 +238,9 @@ static void after_job(Session *session) {
 
 static int attempt(Session *session, const Progress *progress, Job job, Request *request, Error **error) {
     Run run = {.job = job, .request = request, .greets = !session_is_open(session)};
+    /* A call that waited for the lock may find the box stopped, or in the middle of a restore. */
+    if (!session->box->attached_session)
+        return error_kind(error, "disconnected", "the box has stopped");
     if (!run.greets && !job)
         return 0;
     int status = run.greets ? session_open(session, error) : 0;

@@ -60,7 +60,7 @@ static int transfer_send(Wire *wire, Transfer *transfer, Error **error) {
     if (answer.type != SYNC_RESULT)
         return 0;
     errno = (int)answer.number;
-    return error_set(error, "cannot write /%s in the box: %m", failed);
+    return error_kind(error, "files", "cannot write /%s in the box: %m", failed);
 }
 
 /* The user chose the target, so links on the way to it count. The box chooses only what lies below it. */

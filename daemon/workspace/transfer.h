@@ -19,7 +19,8 @@ typedef struct Transfer {
     uint64_t refused;      /* downloads: entries in .git or .agentbox, which were left out */
 } Transfer;
 
-/* Both replace files and merge into folders. They fail with error->number ENOENT if the source is missing. */
+/* Both replace files and merge into folders. They fail with error->number ENOENT if the source is missing,
+ * and an upload with the kind "files" if the box cannot write it. */
 int transfer_upload(Box *box, Transfer *transfer, Error **error);
 int transfer_download(Box *box, Transfer *transfer, Error **error);
 /* The part of a download that blocks, and that takes the word of the box. */

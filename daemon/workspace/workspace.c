@@ -97,6 +97,7 @@ void setup_clear(Setup *setup) {
 }
 
 void workspace_free(Workspace *workspace) {
+    offers_close(workspace, false);
     scanner_free(workspace->scanner);
     repos_clear(workspace);
     fd_close(&workspace->events);

@@ -44,6 +44,8 @@ typedef struct Workspace {
 
     Wire wire;
     unsigned asked; /* the flags of the batch under way */
+    int offers;     /* the journal of the push under way, if `offering` */
+    bool offering;
     PathMap box_repos;
     size_t box_bytes; /* of memory that the box's paths take */
     List box_differs;
@@ -133,6 +135,12 @@ Item *items_add(Items *items, Entry *entry);
 /* By path, and without repeats. */
 void items_sort(Items *items);
 void items_clear(Items *items);
+
+/* offers.c: what a push sends, until the store has recorded it. offers_add() fails with errno. */
+int offers_add(Workspace *workspace, const char *path, const Version *sent, const Version *host);
+void offers_close(Workspace *workspace, bool recorded);
+/* Records what an interrupted push did get into the box. */
+int offers_recover(Workspace *workspace, Error **error);
 
 /* greet.c */
 int peer_greet(Workspace *workspace, Error **error);

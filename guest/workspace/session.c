@@ -15,7 +15,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-enum { EVENTS_FD = 3 };
+enum { EVENTS_FD = 3, PREDECESSOR_MS = 10000 };
 
 #define GIT_FOLDERS "/run/current-system/sw/bin:/usr/local/bin:/usr/bin:/bin"
 
@@ -63,6 +63,18 @@ static void move_earlier_copy(const char *earlier, const char *root, const Accou
         rename(earlier, root);
 }
 
+/* The process of a session that was cut may still be writing what it had received. Each holds a lock until it
+ * exits, of a kind that no program in the box can be waiting for on a folder. */
+static void await_predecessor(const Tree *tree) {
+    int root = tree_folder(tree, "", O_RDONLY);
+    for (int64_t deadline = now_ms() + PREDECESSOR_MS; now_ms() < deadline; usleep(2000)) {
+        struct flock held = {.l_type = F_WRLCK};
+        if (fcntl(root, F_OFD_GETLK, &held) < 0 || held.l_type == F_UNLCK)
+            break;
+    }
+    fcntl(root, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
+}
+
 static int enter(Session *session, Error **error) {
     Server *server = &session->server;
     AUTO_ACCOUNT Account account = {0};
@@ -77,6 +89,7 @@ static int enter(Session *session, Error **error) {
         return -1;
     if (tree_open(&server->tree, server->root) < 0)
         return error_errno(error, "cannot open %s in the box", server->root);
+    await_predecessor(&server->tree);
     const char *path = json_str(session->request, "env.PATH");
     AUTO_FREE char *search = strf("%s:" GIT_FOLDERS, path ? path : "/bin");
     setenv("PATH", search, 1);

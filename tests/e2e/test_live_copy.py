@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import RpcError, wait_until
+from harness import RpcError, end_process, wait_until
 from trees import in_box, numbered, on_host
 
 ODD_NAMES = [
@@ -239,6 +239,31 @@ def test_a_power_cut_in_the_box_undoes_no_host_edit(project):
     wait_until(lambda: box.status()["state"] != "running")
     box.run("pull")
     assert in_box(box) == on_host(box.path) == {"file": (0o644, b"second"), "new": (0o644, b"new")}
+
+
+@pytest.mark.parametrize("then", ["undoes it", "edits again"])
+def test_what_an_interrupted_push_wrote_is_no_edit_of_the_boxs(own_host, then):
+    files = {"a-gone": "x", "a-plain": numbered(20)}
+    box = own_host.project("bwrap", files=files, git=True)
+    box.sh("echo box > mine")
+    (copy,) = (path.parent for path in own_host.state.rglob("mine"))
+    (box.path / "a-gone").unlink()
+    box.write("a-plain", numbered(20, l1="first"))
+    box.write("a-new", "first")
+    # It takes long enough to send that the daemon can be killed before the box has answered.
+    os.truncate(box.write("b-large", ""), 16 << 30)
+    daemon = own_host.daemon_pid()
+    with box.popen("exec", "true", stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        wait_until(lambda: list(copy.glob(".agentbox-part-*")) and "first" in (copy / "a-plain").read_text())
+        end_process(daemon)
+    (box.path / "b-large").unlink()
+    box.git("checkout", "-q", ".")
+    (box.path / "a-new").unlink()
+    if then == "edits again":
+        box.write("a-plain", numbered(20, l1="second")), box.write("a-new", "second")
+    expected = on_host(box.path) | {"mine": (0o644, b"box\n")}
+    box.run("pull")
+    assert on_host(box.path) == expected == in_box(box)
 
 
 def test_a_damaged_store_overwrites_nothing(own_host):

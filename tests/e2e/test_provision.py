@@ -103,6 +103,13 @@ def test_a_share_that_cannot_be_copied_fails_up(project, host):
     assert "cannot share ~/a-fifo: it is neither" in box.run("up", check=1).stderr
 
 
+def test_a_share_that_the_box_cannot_write_locks_nobody_out(project, host, shares):
+    box = project("bwrap", 'hostShares = [ { hostPath = "shared/single"; } ];')
+    box.sh("chmod 500 ~/shared")
+    assert "cannot share ~/shared/single: cannot write" in box.run("restart").stderr
+    box.sh("chmod 700 ~/shared")
+
+
 def test_adopt_refuses_what_would_lose_a_box_and_approves_nothing_new(project, host):
     box, other = project("bwrap").up(), project("bwrap").up()
     assert "still holds a project" in other.run("adopt", box.path, check=1).stderr
