@@ -37,7 +37,8 @@ root = include_directories('.')
 json_c = dependency('json-c', include_type: 'system')
 threads = dependency('threads')
 daemon_libraries = [json_c, threads, cc.find_library('http_parser')]
-foreach name : ['libuv', 'libvirt', 'libssh', 'libxml-2.0', 'libcrypto', 'libssl', 'libsystemd', 'libarchive', 'libseccomp']
+daemon_libraries += dependency('libvirt', version: '>=8.3', include_type: 'system')
+foreach name : ['libuv', 'libssh', 'libxml-2.0', 'libcrypto', 'libssl', 'libsystemd', 'libarchive', 'libseccomp']
   daemon_libraries += dependency(name, include_type: 'system')
 endforeach
 
