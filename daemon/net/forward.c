@@ -142,6 +142,10 @@ static void forward_deactivate(Box *box) {
         close_forward(CONTAINER(node, Forward, node));
 }
 
+/* Ports do not depend on the disk. */
+static void forward_reset(UNUSED Box *box) {
+}
+
 static void forward_release(Box *box) {
     free(TAKE(*box_slot(box, &forward_service)));
 }
@@ -162,6 +166,7 @@ BOX_SERVICE(forward_service) = {.order = ORDER_NETWORK + 1,
                                 .activate = forward_activate,
                                 .deactivate = forward_deactivate,
                                 .up = forward_activate,
+                                .reset = forward_reset,
                                 .release = forward_release,
                                 .status = forward_status};
 

@@ -61,6 +61,9 @@ static bool has_key(const Tool *tool, const char *key) {
 /* The tools' formats agree on this much: "key = value" or "key: value", and further URLs on lines below. */
 static void scan_lines(const Tool *tool, char *text, Strv *pairs) {
     AUTO_STRV Strv settings = {0};
+    /* Text from a web page has no-break spaces, which these tools take for spaces. */
+    for (char *at = text; (at = strstr(at, "\xc2\xa0"));)
+        memset(at, ' ', 2);
     const char *key = NULL;
     for (char *line; (line = strsep(&text, "\n"));) {
         line += strspn(line, " \t-\"'");

@@ -31,6 +31,11 @@ static void net_release(Box *box) {
     }
 }
 
+static void net_reset(Box *box) {
+    free(TAKE(net_of(box)->guest_stamp));
+    net_of(box)->policy_lacks_tools = true;
+}
+
 const char *net_mode_name(const Box *box) {
     const char *mode = json_str(box_setting(box, "networking.mode"), NULL);
     return mode ? mode : "allowlist";
@@ -201,6 +206,7 @@ BOX_SERVICE(net_service) = {.order = ORDER_NETWORK,
                             .activate = configure,
                             .attach = net_attach,
                             .up = net_up,
+                            .reset = net_reset,
                             .release = net_release,
                             .environment = net_environment,
                             .before_exec = net_before_exec,

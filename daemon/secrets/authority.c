@@ -47,15 +47,19 @@ static void authority_release(Box *box) {
 }
 
 /* The host's bundle may have changed. */
-static int authority_up(Box *box, UNUSED Error **error) {
+static void forget_bundle(Box *box) {
     Contexts *contexts = *box_slot(box, &authority_service);
     if (contexts)
         SSL_CTX_free(TAKE(contexts->client));
+}
+
+static int authority_up(Box *box, UNUSED Error **error) {
+    forget_bundle(box);
     return 0;
 }
 
 BOX_SERVICE(authority_service) = {
-    .order = ORDER_NETWORK + 3, .up = authority_up, .release = authority_release};
+    .order = ORDER_NETWORK + 3, .up = authority_up, .reset = forget_bundle, .release = authority_release};
 
 static int openssl_error(Error **error, const char *what) {
     const char *reason = ERR_reason_error_string(ERR_get_error());

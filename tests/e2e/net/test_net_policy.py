@@ -314,7 +314,7 @@ def test_presets_learn_the_users_mirrors_and_not_the_projects(sandbox, lab):
         ".npmrc": "\ufeff; old\r\nregistry=http://old.test\r\n\r\n"
         "registry = http://me:hunter2@npm.test/files/\r\n"
         "@a:registry=http://scope.test\r\n",
-        ".config/pip/pip.conf": "[global]\nIndex_URL: http://pip.test/simple\n"
+        ".config/pip/pip.conf": "[global]\nIndex_URL:\u00a0http://pip.test/simple\n"
         "extra-index-url =\n  http://pip2.test\n"
         "# index-url = http://commented.test\nproxy = http://unrelated.test\n",
         ".cargo/config.toml": '[source.mirror]\nregistry = "sparse+http://cargo.test:8080/index/"\n',
