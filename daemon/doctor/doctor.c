@@ -97,8 +97,10 @@ static Status check_kvm(Finding *finding) {
 
 static Status check_namespaces(Finding *finding) {
     AUTO_ERROR Error *error = NULL;
-    const Command command = {.argv = ARGV("bwrap", "--unshare-all", "--unshare-user", "--ro-bind", "/", "/",
-                                          "--proc", "/proc", "true"),
+    /* The helper needs capabilities in there, which AppArmor may deny even where bwrap itself starts. */
+    const Command command = {.argv = ARGV("bwrap", "--unshare-all", "--unshare-user", "--uid", "0", "--gid",
+                                          "0", "--cap-add", "ALL", "--ro-bind", "/", "/", "--proc", "/proc",
+                                          "unshare", "--mount", "true"),
                              .timeout_ms = PROBE_MS};
     AUTO_FREE char *path = program_find("bwrap");
     if (!path)

@@ -16,7 +16,7 @@ def test_a_host_that_is_set_up_passes(host):
     checks = by_name(report)
     assert report["ok"]
     assert host.command("nix", "--version").stdout.strip() in checks["nix"]["detail"]
-    for name in ("libvirt", "qemu", "qemu-img", "debian-image"):
+    for name in ("libvirt", "qemu", "qemu-img", "user-namespaces", "debian-image"):
         assert checks[name]["status"] == "ok", checks[name]
     assert all(bool(check["fix"]) == (check["status"] != "ok") for check in checks.values())
     printed = host.run("doctor").stdout
@@ -58,6 +58,7 @@ def test_a_user_without_subordinate_ids_gets_a_fix_that_works():
     with account("--system") as name, installation() as prefix, user_host(prefix, name) as user:
         assert "usermod --add-subuids" in user.project().run("up", check=1).stderr
         check = by_name(user.json("doctor"))["debian-image"]
+        assert by_name(user.json("doctor"))["user-namespaces"]["status"] == "ok"
         assert check["status"] == "warn" and "/etc/subuid" in check["detail"]
         sudo, program, *arguments = check["fix"].split()
         assert (sudo, program, arguments[-1]) == ("sudo", "usermod", name)
