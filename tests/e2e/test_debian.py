@@ -19,9 +19,10 @@ def test_the_system_boots_cleanly_and_fills_its_disk(vm):
     vm.sh("modprobe -n -a 9p 9pnet_virtio virtiofs overlay veth br_netfilter tun fuse", root=True)
 
 
-@pytest.fixture(scope="module")
-def equipped(host):
-    box = host.project(config='docker.enable = true; packages.npm = [ "cowsay@1.6.0" ];')
+@pytest.fixture(scope="module", params=["bookworm", "trixie"])
+def equipped(host, request):
+    extras = 'docker.enable = true; packages.npm = [ "cowsay@1.6.0" ];'
+    box = host.project(config=f'debian.release = "{request.param}"; {extras}')
     yield box.up()
     box.destroy()
 
