@@ -10,8 +10,6 @@
 #include "daemon/box/exec.h"
 #include "proto/text.h"
 
-#include <time.h>
-
 enum { VERSION = 1, LOG_LIMIT = 2 * MIB, MAX_COMMAND = 4 * KIB, DEFAULT_COUNT = 50, ASK_MS = 5000 };
 
 typedef struct Running {
@@ -21,12 +19,6 @@ typedef struct Running {
 } Running;
 
 static List running;
-
-static int64_t wall_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 static void append(Box *box, const char *id, Json *fields) {
     json_set_int(fields, "version", VERSION);
@@ -49,7 +41,7 @@ static void set_bounded(Json *entry, const char *key, const char *text) {
 /* Completes and appends the first line of an entry. Returns its id. */
 static char *begin(Box *box, Json *entry, const char *command) {
     char *id = random_hex(8);
-    json_set_int(entry, "startedMs", wall_ms());
+    json_set_int(entry, "startedMs", unix_ms());
     set_bounded(entry, "command", command);
     append(box, id, entry);
     return id;
