@@ -40,11 +40,11 @@ def virsh(folder: Path) -> Iterator[Callable[[str], None]]:
 
         def command(line: str) -> None:
             assert shell.stdin and shell.stdout
-            print(line, "echo --shell 'is done'", sep="\n", file=shell.stdin, flush=True)
+            print(line, "uri", sep="\n", file=shell.stdin, flush=True)
             for answer in shell.stdout:
                 if answer.startswith("error:") and not line.startswith("destroy"):
                     raise RuntimeError(f"virsh {line}: {answer}")
-                if answer.strip().endswith("'is done'") and "echo" not in answer:
+                if answer.startswith("qemu:"):
                     return
 
         try:
