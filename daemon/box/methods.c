@@ -38,7 +38,7 @@ static int list_run(Call *call, UNUSED Error **error) {
     AUTO_FREE Box **held = xalloc((count + 1) * sizeof(void *));
     count = 0;
     for (Box *box = box_next(NULL); box; box = box_next(box))
-        if (box->stored || box->state == BOX_BUILDING)
+        if (box->stored || box->state != BOX_STOPPED)
             held[count++] = box_ref(box);
     Json *list = json_ensure_array(call->result, "boxes");
     for (size_t i = 0; i < count; i++) {

@@ -40,6 +40,7 @@ static int copy_parent(Box *parent, void *argument, Error **error) {
 /* An operation of the child's, so that nothing else starts it before it has its disk. */
 static int become_fork(Box *child, void *argument, Error **error) {
     Fork *fork = argument;
+    child->state = BOX_STARTING;
     list_remove(&fork->call->watching);
     int status = box_operate(fork->parent, fork->call, copy_parent, fork, error);
     list_append(&child->watchers, &fork->call->watching);
