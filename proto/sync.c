@@ -148,7 +148,7 @@ void sync_send_bytes(Wire *wire, const void *bytes, size_t length) {
     send_chunk(wire, NULL, 0);
 }
 
-int sync_apply(Wire *wire, const SyncHeader *header, Tree *tree, const char *path, FileState *result) {
+int sync_apply(Reader *content, const SyncHeader *header, Tree *tree, const char *path, FileState *result) {
     if (!tree_path_valid(path)) {
         errno = EINVAL;
         return -1;
@@ -158,7 +158,7 @@ int sync_apply(Wire *wire, const SyncHeader *header, Tree *tree, const char *pat
                          .size = header->size,
                          .expected = header->flags & SYNC_ANY ? NULL : &header->state,
                          .clears = header->flags & SYNC_CLEARS,
-                         .content = &wire->body};
+                         .content = content};
     return tree_apply(tree, path, &change, result);
 }
 

@@ -69,8 +69,8 @@ int sync_send_body(Wire *wire, Reader *content);
 void sync_send_bytes(Wire *wire, const void *bytes, size_t length);
 /* Returns the path, which lasts until the next call, or NULL. It holds no NUL, and is otherwise unchecked. */
 const char *sync_receive(Wire *wire, SyncHeader *header);
-/* Carries out the SYNC_PUT just received. */
-int sync_apply(Wire *wire, const SyncHeader *header, Tree *tree, const char *path, FileState *result);
+/* Carries out a SYNC_PUT, whose body is content. */
+int sync_apply(Reader *content, const SyncHeader *header, Tree *tree, const char *path, FileState *result);
 
 typedef bool (*SyncFilter)(void *context, const char *path, mode_t *mode);
 

@@ -207,6 +207,10 @@ FileReader file_reader_range(int fd, uint64_t offset, uint64_t size) {
     return (FileReader){.reader = {file_next}, .fd = fd, .offset = offset, .left = size};
 }
 
+FileReader file_reader_bytes(char *bytes, size_t length) {
+    return (FileReader){.reader = {file_next}, .fd = -1, .left = length, .buffer = bytes};
+}
+
 int file_reader_open(FileReader *file, int folder, const char *name, bool follow) {
     struct stat status;
     *file = file_reader_range(-1, 0, 0);

@@ -83,6 +83,8 @@ typedef struct FileReader {
 int file_reader_open(FileReader *file, int folder, const char *name, bool follow);
 int tree_read(Tree *tree, const char *path, FileReader *file);
 FileReader file_reader_range(int fd, uint64_t offset, uint64_t size);
+/* Takes over at most TREE_CHUNK bytes from malloc(). */
+FileReader file_reader_bytes(char *bytes, size_t length);
 void file_reader_close(FileReader *file);
 /* More than limit bytes is EFBIG. */
 int reader_to_buf(Reader *reader, size_t limit, Buf *content);

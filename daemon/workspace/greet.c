@@ -1,5 +1,5 @@
 /* The start of a session with the helper: making the store fit the copy that is found in the box. */
-#include "daemon/workspace/workspace.h"
+#include "daemon/workspace/repo.h"
 
 /* A box that lost power may have lost its latest writes, and a pull must not take the older files for its
  * edits. An edit would have left a later ctime than the write did. */
@@ -31,6 +31,7 @@ static void start_afresh(Workspace *workspace) {
     json_object_put(store->notes);
     store->notes = notes;
     store_notes_changed(store);
+    stage_begin_early(workspace, map_find(&workspace->repos, ""));
 }
 
 /* The helper moves the copy to a new root if it can, and a renamed user's moves with the home folder. Where

@@ -271,7 +271,7 @@ static void load(Workspace *workspace, Repo *repo) {
                                                            : tree_join(paths.home, ".config/git/ignore");
     AUTO_ERROR Error *error = NULL;
     repo->usable = read_config(workspace, repo, &excludes, &error) == 0 && repo->top;
-    if (repo->usable && workspace->fills && !*repo->key.path)
+    if (workspace->fills && !*repo->key.path)
         stage_begin_early(workspace, repo);
     repo->usable = repo->usable && read_pins(repo, &error) == 0;
     if (repo->top && error)

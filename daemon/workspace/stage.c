@@ -225,6 +225,8 @@ static void *prepare_early(void *argument) {
 }
 
 void stage_begin_early(const Workspace *workspace, Repo *repo) {
+    if (repo->early || !repo->usable || workspace->setup.cloned || workspace->setup.without_git)
+        return;
     repo->early = xalloc(sizeof(Early));
     *repo->early = (Early){.setup = &workspace->setup, .repo = repo};
     if (pthread_create(&repo->early->thread, NULL, prepare_early, repo->early) != 0)

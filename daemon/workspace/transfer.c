@@ -77,7 +77,7 @@ static int take_entry(Wire *wire, Transfer *transfer, SyncHeader *header, Tree *
     header->flags = SYNC_ANY;
     header->number &= S_IFMT | 0755;
     errno = EINVAL;
-    if (!(header->number & S_IFMT) || sync_apply(wire, header, tree, path, &result) < 0)
+    if (!(header->number & S_IFMT) || sync_apply(&wire->body, header, tree, path, &result) < 0)
         return error_errno(error, "cannot write %s%s%s", target, *below ? "/" : "", below);
     transfer->files += !S_ISDIR(header->number);
     transfer->bytes += result.size;

@@ -69,7 +69,7 @@ int workspace_open(Workspace *workspace, Error **error) {
         workspace->events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     /* A missing folder fails only what needs it: the box's work can be listed and rescued without. */
     tree_open(&workspace->tree, setup->folder);
-    workspace->fills = !json_get(workspace->store.notes, "repos") && !setup->cloned && !setup->without_git;
+    workspace->fills = !json_get(workspace->store.notes, "repos");
     AUTO_FREE char *excluded = strf("%s\n%s", setup->excluded, repo_visit(workspace, "")->hidden);
     workspace->fills = false;
     const ScanOptions options = {.excluded = excluded,

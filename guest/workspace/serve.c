@@ -1,10 +1,14 @@
 #include "guest/workspace/serve.h"
 
 #include "guest/guest.h"
+#include "guest/workspace/writers.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
+
+/* Fewer are not worth starting threads for. */
+enum { MANY_FILES = 16 };
 
 /* A request whose answer may be long, and so waits for the end of the batch. */
 typedef struct Deferred {
@@ -18,11 +22,22 @@ typedef struct Batch {
     Buf results;
     List deferred;
     bool failed_silently;
+    size_t small_files;
+    Writers *writers;
 } Batch;
 
 static void take_put(Server *server, Batch *batch, const SyncHeader *request, const char *path) {
+    bool small = S_ISREG(request->number) && request->size <= TREE_CHUNK && !(request->flags & SYNC_SILENT);
+    if (small && ++batch->small_files == MANY_FILES)
+        batch->writers = writers_start(&server->tree);
+    if (batch->writers && small) {
+        writers_add(batch->writers, &server->wire, request, path, &batch->results);
+        return;
+    }
+    if (batch->writers)
+        writers_dispatch(batch->writers);
     SyncHeader result = {.type = SYNC_RESULT};
-    if (sync_apply(&server->wire, request, &server->tree, path, &result.state) < 0)
+    if (sync_apply(&server->wire.body, request, &server->tree, path, &result.state) < 0)
         result.number = (uint32_t)errno;
     if (!(request->flags & SYNC_SILENT)) {
         sync_encode(&batch->results, result, "");
@@ -73,6 +88,7 @@ static void answer(Server *server, const Deferred *request) {
 }
 
 static void finish(Server *server, Batch *batch, unsigned flags) {
+    writers_finish(TAKE(batch->writers), &batch->results);
     buf_add(&server->wire.output, batch->results.data, batch->results.length);
     buf_clear(&batch->results);
     LIST_FOREACH (node, &batch->deferred) {
@@ -97,6 +113,7 @@ static void finish(Server *server, Batch *batch, unsigned flags) {
     wire_flush(&server->wire);
     tree_forget(&server->tree);
     batch->failed_silently = false;
+    batch->small_files = 0;
 }
 
 void serve_batches(Server *server) {
@@ -116,6 +133,8 @@ void serve_batches(Server *server) {
             list_append(&batch.deferred, &request->node);
         }
     }
+    /* No file is left half written. */
+    writers_finish(batch.writers, &batch.results);
 }
 
 /* For `cp` and its like: paths start at / and mean what they mean to any program in the box. */
