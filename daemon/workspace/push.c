@@ -122,7 +122,9 @@ static int send_items(Workspace *workspace, Request *request, Items *items, Item
             order[count++] = item;
     for (size_t i = 0; i < count; i++)
         send_item(workspace, order[i], request->force, first);
-    peer_ask(workspace, workspace->setup.throwaway ? 0 : SYNC_SCAN);
+    /* A first copy is scanned once, at its end: the arrival of .git makes the box look at everything again.
+     */
+    peer_ask(workspace, workspace->setup.throwaway || first ? 0 : SYNC_SCAN);
     for (size_t i = 0; i < count; i++)
         if (order[i]->sent && !peer_answer(workspace, SYNC_RESULT, &results[i], error))
             return -1;
@@ -243,9 +245,11 @@ int workspace_push(Workspace *workspace, Request *request, Error **error) {
     if (host_refresh(workspace, request->thorough, error) < 0 || push_files(workspace, request, error) < 0 ||
         (request_covers(request, "") && repos_push(workspace, error) < 0))
         return -1;
+    bool first = !json_get(workspace->store.notes, "copied");
+    if (first && !workspace->setup.throwaway && peer_scan(workspace, false, error) < 0)
+        return -1;
     workspace->owes_push = false;
-    if (!request->failures.count && request_covers(request, "") &&
-        !json_get(workspace->store.notes, "copied")) {
+    if (first && !request->failures.count && request_covers(request, "")) {
         json_set_bool(workspace->store.notes, "copied", true);
         store_notes_changed(&workspace->store);
     }

@@ -213,14 +213,14 @@ static int make_pack(const Repo *repo, Json *notes, const Stage *stage, bool who
 typedef struct Early {
     pthread_t thread;
     const Setup *setup;
-    const Repo *repo;
+    Repo repo; /* shares its strings, which stay as they are; the flags beside them do not */
     Stage stage;
 } Early;
 
 static void *prepare_early(void *argument) {
     Early *early = argument;
-    early->stage.packed = stage_prepare(early->setup, early->repo, NULL, &early->stage, NULL) > 0 &&
-                          make_pack(early->repo, NULL, &early->stage, true, NULL) == 0;
+    early->stage.packed = stage_prepare(early->setup, &early->repo, NULL, &early->stage, NULL) > 0 &&
+                          make_pack(&early->repo, NULL, &early->stage, true, NULL) == 0;
     return NULL;
 }
 
@@ -228,7 +228,7 @@ void stage_begin_early(const Workspace *workspace, Repo *repo) {
     if (repo->early || !repo->usable || workspace->setup.cloned || workspace->setup.without_git)
         return;
     repo->early = xalloc(sizeof(Early));
-    *repo->early = (Early){.setup = &workspace->setup, .repo = repo};
+    *repo->early = (Early){.setup = &workspace->setup, .repo = *repo};
     if (pthread_create(&repo->early->thread, NULL, prepare_early, repo->early) != 0)
         free(TAKE(repo->early));
 }

@@ -13,7 +13,7 @@ EDITED = "d0/0/f0.c"
 # Over 9p the index cannot be refreshed, and would not match the inodes; this spares git hashing every file.
 STATUS_ON_9P = "cd /mnt/share; git -c core.checkStat=minimal -c core.trustctime=false status"
 TIMED_OUT = 124
-PATIENCE = 15
+PATIENCE = 12  # seconds that a peer gets at least
 
 
 def grow(box: Box, first: int, count: int) -> None:
@@ -32,7 +32,7 @@ class Contest:
 
     def __init__(self, bench: Bench, box: Box, count: int) -> None:
         self.bench, self.box, self.size = bench, box, f"{count:,} files"
-        self.runs = 3 if count < 10_000 else 1
+        self.runs = 3 if count < 100_000 else 1
         self.ssh = bench.ssh(box)
         self.serial = itertools.count(count)
 
@@ -82,7 +82,9 @@ class Contest:
         status = self.bench.command(self.box, self.ours("exec", "git", "status"))
         first = self.bench.time(status, 1)
         self.bench.add(f"first git status, which hashes, {self.size}", duration(first), "-", "-", "-", None)
-        self.race("git status", self.bench.time(status, 3), "9p", self.ours("exec", "-c", STATUS_ON_9P), 5)
+        self.race(
+            "git status", self.bench.time(status, self.runs), "9p", self.ours("exec", "-c", STATUS_ON_9P), 5
+        )
 
     def host_edit(self) -> None:
         bench, box = self.bench, self.box

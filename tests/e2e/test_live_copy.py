@@ -59,6 +59,21 @@ def test_every_kind_of_edit_arrives(project, backend):
         assert box.rpc("exec", argv=["cat", "quick"])["stdout"] == f"{number:02}"
 
 
+def test_many_files_at_once_merge_and_conflict_like_one(project):
+    """Enough for the box to write them on several threads."""
+    files = {f"d{n // 70}/f{n}": numbered(9, l5=f"file {n}") for n in range(300)}
+    box = project("bwrap", files=files).up()
+    assert in_box(box) == on_host(box.path)
+    box.sh("sed -i s/^9/box/ d1/*; echo box > d3/f250; echo box > d4/new")
+    for name, text in (files | {"d4/new": "host"}).items():
+        box.write(name, text.replace("1", "host", 1))
+    pushed = box.rpc("push")
+    assert (pushed["conflicts"], len(pushed["merged"])) == (["d3/f250", "d4/new"], 70)
+    box.run("pull", "--force")
+    assert in_box(box) == on_host(box.path)
+    assert (box.path / "d1/f99").read_text() == numbered(9, l1="host", l5="file 99", l9="box")
+
+
 def test_ignored_files_stay_on_their_side(project):
     """With case F5's .env."""
     config = """project.source.copy = {
