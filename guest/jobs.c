@@ -38,7 +38,8 @@ void jobs_names(Strv *names) {
         qsort(names->items, names->count, sizeof(char *), compare_numbers);
 }
 
-char *job_find(Json *request, Error **error) {
+/* The folder of the request's "job". */
+static char *job_find(Json *request, Error **error) {
     const char *name = json_str(request, "job");
     AUTO_FREE char *all = jobs_folder();
     AUTO_FREE char *folder = is_number(name) ? strf("%s/%s", all, name) : NULL;
@@ -54,7 +55,8 @@ bool job_running(const char *folder) {
     return lock >= 0 && flock(lock, LOCK_SH | LOCK_NB) < 0;
 }
 
-Json *job_describe(const char *folder) {
+/* Its record, with "job" and "state": "running", "exited", or "lost" if it ended unseen. */
+static Json *job_describe(const char *folder) {
     /* In this order, because the outcome is written before the lock is let go. */
     bool running = job_running(folder);
     AUTO_FREE char *path = strf("%s/job.json", folder);

@@ -13,8 +13,4 @@
 char *jobs_folder(void);
 /* Appends the jobs' names, oldest first. */
 void jobs_names(Strv *names);
-/* The folder of the request's "job". */
-char *job_find(Json *request, Error **error);
 bool job_running(const char *folder);
-/* Its record, with "job" and "state": "running", "exited", or "lost" if it ended unseen. */
-Json *job_describe(const char *folder);

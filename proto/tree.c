@@ -31,7 +31,7 @@ static int64_t clock_now(clockid_t clock) {
     return nanoseconds(now);
 }
 
-int64_t file_mtime(const struct stat *status) {
+static int64_t file_mtime(const struct stat *status) {
     return nanoseconds(status->st_mtim);
 }
 

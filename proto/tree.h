@@ -24,7 +24,6 @@ FileState file_state(const struct stat *status);
 bool file_state_equal(const FileState *a, const FileState *b);
 /* Whether it changed so lately that another change now could get the same timestamps. */
 bool file_state_racy(const FileState *state);
-int64_t file_mtime(const struct stat *status);
 
 /* Relative, within the limits, and without an empty part, "." or "..". */
 bool tree_path_valid(const char *path);

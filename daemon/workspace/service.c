@@ -67,7 +67,8 @@ static int push(Session *session, const Progress *progress, Json *params, Error 
     return 0;
 }
 
-int source_provide(Session *session, const Progress *progress, Error **error) {
+/* Copies the project in if that has never been done. Call it with the lock held. */
+static int source_provide(Session *session, const Progress *progress, Error **error) {
     Box *box = session->box;
     if (session_run(session, progress, NULL, NULL, error) < 0)
         return -1;

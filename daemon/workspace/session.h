@@ -28,8 +28,6 @@ bool source_is(const Box *box, const char *type);
 char *source_folder(const Box *box);
 bool source_is_live(const Box *box);
 int source_check_marker(const Box *box, const char *folder, Error **error);
-/* Copies the project in if that has never been done. Call it with the lock held. */
-int source_provide(Session *session, const Progress *progress, Error **error);
 
 /* session.c: all but session_lock() are for the holder of the lock. */
 int session_lock(Session *session, Error **error);

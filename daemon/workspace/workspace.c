@@ -85,7 +85,7 @@ int workspace_open(Workspace *workspace, Error **error) {
     return 0;
 }
 
-void setup_clear(Setup *setup) {
+static void setup_clear(Setup *setup) {
     free(setup->folder);
     free(setup->root);
     free(setup->store);

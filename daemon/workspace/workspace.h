@@ -103,7 +103,6 @@ typedef struct Request {
 /* workspace.c */
 int workspace_open(Workspace *workspace, Error **error);
 void workspace_free(Workspace *workspace);
-void setup_clear(Setup *setup);
 void workspace_notice(Workspace *workspace, const char *format, ...) PRINTF(2, 3);
 /* Brings the host's states up to date. */
 int host_refresh(Workspace *workspace, bool thorough, Error **error);
