@@ -218,8 +218,8 @@ static int read_pins(Repo *repo, Error **error) {
                      "--", inside),
                 error) < 0)
         return -1;
-    for (size_t at = 0; at < text.length; at += strlen(text.data + at) + 1) {
-        const char *path = *repo->prefix ? path_below(text.data + at, repo->prefix) : text.data + at;
+    for (const char *at = buf_text(&text); *at; at += strlen(at) + 1) {
+        const char *path = *repo->prefix ? path_below(at, repo->prefix) : at;
         if (path)
             strv_take(&repo->pins, tree_join(repo->key.path, path));
     }

@@ -26,9 +26,8 @@ static int read_refs(const Repo *repo, Stage *stage, Error **error) {
     AUTO_BUF Buf text = {0};
     AUTO_BUF Buf symbolic = {0};
     const Git git = {.folder = repo->top, .output = &text};
-    if (git_run(&git,
-                ARGV("for-each-ref", REFS_FORMAT " %(symref)", "refs/heads", "refs/tags", "refs/remotes"),
-                error) < 0)
+    const char *format = REFS_FORMAT " %(symref)";
+    if (git_run(&git, ARGV("for-each-ref", format, "refs/heads", "refs/tags", "refs/remotes"), error) < 0)
         return -1;
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
         const char *id = strsep(&line, " "), *name = strsep(&line, " ");

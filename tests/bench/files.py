@@ -37,7 +37,7 @@ class Contest:
         self.serial = itertools.count(count)
 
     def ours(self, *arguments: str) -> list[str]:
-        return self.box.argv(*arguments)
+        return list(self.box.argv(*arguments))
 
     def rsync(self, *words: str) -> list[str]:
         return [
@@ -48,7 +48,7 @@ class Contest:
         ]
 
     def race(self, measure: str, ours: float, peer: str, argv: list[str], by: int) -> None:
-        """Runs the peer once. On a large tree it takes many minutes, so it is stopped just past the target."""
+        """Runs the peer once. It may take many minutes, so it is stopped just past the target."""
         limit = max(1.05 * by * ours, PATIENCE)
         start = time.perf_counter()
         ran = self.box.host.command("timeout", str(limit), *argv, cwd=self.box.path, check=False)
@@ -63,7 +63,7 @@ class Contest:
             self.bench.faster(measure, ours, peer, theirs, by)
 
     def first_copy(self) -> float:
-        """A copy that is moved away behind the daemon's back is made anew, from nothing, by the next command."""
+        """A copy that is moved away behind the daemon's back is made anew by the next command."""
 
         def put_aside() -> None:
             self.box.host.command(*self.ssh, f"mv project aside-{next(self.serial)}; sync")
