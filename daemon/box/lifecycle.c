@@ -1,6 +1,7 @@
 /* The state machine. Every function here but box_adopt() and box_destroy() runs inside an operation. */
 #include "daemon/box/private.h"
 
+#include "daemon/base/paths.h"
 #include "daemon/box/system.h"
 #include "proto/file.h"
 #include "proto/text.h"
@@ -26,12 +27,20 @@ void box_set_failed(Box *box, const char *cause) {
     box->state = BOX_FAILED;
 }
 
+/* A file that tells the next daemon that the guest was asked to power off, although its helper may still
+ * answer. */
+static char *leaving_mark(const Box *box) {
+    return strf("%s/%s.leaving", paths.run, box->id);
+}
+
 /* Ends whatever is left of the running box. */
 static int power_down(Box *box, Error **error) {
     task_shield();
     box->ready = false;
     int status = box->backend ? box->backend->kill(box, error) : 0;
     if (status == 0) {
+        AUTO_FREE char *mark = leaving_mark(box);
+        unlink(mark);
         link_disconnect(box->link);
         box_detach(box);
         box->state = box_has_memory(box) ? BOX_SUSPENDED : BOX_STOPPED;
@@ -43,16 +52,22 @@ static int power_down(Box *box, Error **error) {
     return status;
 }
 
-/* Asks the guest to power off, and waits up to the deadline. */
-static bool shut_down(Box *box) {
-    if (link_wait(box->link, true, ASK_TIMEOUT_MS) < 0)
-        return !box_alive(box);
+static bool ask_to_power_off(Box *box) {
     AUTO_JSON Json *request = JSON_OBJECT("op", "poweroff");
     AUTO_ERROR Error *error = NULL;
     /* The helper may be gone before it can answer. */
-    if (link_call(box->link, request, &(Exchange){.timeout_ms = ASK_TIMEOUT_MS}, &error) < 0 &&
-        !streq(error->kind, "disconnected"))
-        return false;
+    return link_wait(box->link, true, ASK_TIMEOUT_MS) == 0 &&
+           (link_call(box->link, request, &(Exchange){.timeout_ms = ASK_TIMEOUT_MS}, &error) == 0 ||
+            streq(error->kind, "disconnected"));
+}
+
+/* Asks the guest to power off, and waits up to the deadline. */
+static bool shut_down(Box *box) {
+    AUTO_FREE char *mark = leaving_mark(box);
+    bool asked_before = file_exists(mark);
+    file_write(mark, "", 0, 0600, NULL);
+    if (!ask_to_power_off(box) && !asked_before)
+        return !box_alive(box);
     return link_wait(box->link, false, STOP_TIMEOUT_MS) == 0 && !box_alive(box);
 }
 
@@ -71,6 +86,8 @@ static int await_helper(Box *box, int timeout_ms, Error **error) {
 static int launch(Box *box, Error **error) {
     if (dir_make(box->folder, 0700, error) < 0 || box_activate(box, error) < 0)
         return -1;
+    AUTO_FREE char *mark = leaving_mark(box);
+    unlink(mark);
     if (!box_has_memory(box)) {
         AUTO_FREE char *system = box_system_key(box);
         json_set_str(box_disk(box), "system", system);
@@ -290,6 +307,9 @@ int box_destroy(Box *box, Call *call, bool force, Error **error) {
 }
 
 static int take_over(Box *box, UNUSED void *argument, Error **error) {
+    AUTO_FREE char *mark = leaving_mark(box);
+    if (file_exists(mark) && box_alive(box))
+        return box_stop(box, NULL, error);
     return box->state == BOX_SUSPENDED ? box_activate(box, error) : box_reconcile(box, NULL, error);
 }
 

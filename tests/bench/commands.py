@@ -42,7 +42,7 @@ numbers = itertools.count()
 
 
 def make_setting(bench: Bench, backend: str, scale: int) -> Box:
-    """At scale 100: 10,000 files, 5,000 commands run, 100 jobs, rules and other boxes, and 20 snapshots."""
+    """At scale 100: 10,000 files, 5,000 commands run, 100 jobs, rules and other boxes, and 5 snapshots."""
     files = {f"d{n % 10}/{n // 200}/f{n}": f"line {n}\n" * 200 for n in range(100 * scale)}
     box: Box = bench.host.project(backend, files=files, git=True).up()
     other = bench.host.project("bwrap")
@@ -52,7 +52,7 @@ def make_setting(bench: Bench, backend: str, scale: int) -> Box:
         box.rpc("exec", argv=["seq", "1000"], detach=True)
         box.run("net", "allow", f"host{number}.test")
         other.sibling(f"b{number}").up().run("stop")
-        if number % 5 == 0:
+        if number % 20 == 0:
             box.run("snapshot", "save", f"old{number}")
     return box
 

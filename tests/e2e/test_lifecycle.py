@@ -143,6 +143,19 @@ def test_a_forced_stop_cuts_a_slow_one_short(project):
         assert "did not shut down in time" not in slow.stderr.read()
 
 
+def test_a_new_daemon_finishes_a_shutdown(project):
+    box = project()
+    box.sh(
+        "systemd-run --property ExecStop='/bin/sh -c \"sleep 2; echo clean >/var/tmp/stopped\"' sleep 600",
+        root=True,
+    )
+    status, run_folder = box.status(), Path(box.host.json("daemon", "status")["run"])
+    with box.popen("stop", stderr=subprocess.DEVNULL):
+        wait_until((run_folder / f"{status['id']}.leaving").exists)
+        box.host.kill_daemon()
+    assert box.sh("cat /var/tmp/stopped") == "clean\n" and box.status()["pid"] != status["pid"]
+
+
 def test_deleted_state_long_paths_and_a_failed_boot():
     """One host for four stories, because each new state folder costs a cold boot."""
     with Host() as host:
