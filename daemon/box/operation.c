@@ -29,11 +29,16 @@ static void operation_task(void *argument) {
     running->status = running->operation(box, running->argument, &running->error);
     task_leave_group();
     task_unlock(&box->lock);
-    store_leave();
+    /* Freeing a file of saved memory takes a while, and a box that runs can be used meanwhile. */
+    bool answer_first = box->ready;
+    if (!answer_first)
+        store_leave();
     running->done = true;
     waitq_wake(&running->finished);
     if (running->abandoned)
         running_free(running);
+    if (answer_first)
+        store_leave();
 }
 
 static int take_turn(Box *box, Call *call, Error **error) {
