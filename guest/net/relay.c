@@ -24,13 +24,16 @@ static int name_server = -1;
 static List host_listeners;
 
 static int open_socket(int type, const char *address, int port) {
-    struct sockaddr_in local = {AF_INET, htons((uint16_t)port), {inet_addr(address)}, {0}};
-    AUTO_CLOSE int fd = socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct sockaddr_in four = {AF_INET, htons((uint16_t)port), {inet_addr(address)}, {0}};
+    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
+    bool is_six = inet_pton(AF_INET6, address, &six.sin6_addr) == 1;
+    void *local = is_six ? (void *)&six : &four;
+    AUTO_CLOSE int fd = socket(is_six ? AF_INET6 : AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (type == SOCK_STREAM) {
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     }
-    if (fd < 0 || bind(fd, (struct sockaddr *)&local, sizeof(local)) < 0 ||
+    if (fd < 0 || bind(fd, (struct sockaddr *)local, is_six ? sizeof(six) : sizeof(four)) < 0 ||
         (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
         return -1;
     return fd_take(&fd);
@@ -95,6 +98,17 @@ static void on_query(UNUSED void *context) {
     names_serve(name_server);
 }
 
+static bool add_listener(Mux *mux, const char *address, int port) {
+    int fd = open_socket(SOCK_STREAM, address, port);
+    if (fd < 0)
+        return false;
+    Listener *listener = xalloc(sizeof(Listener));
+    *listener = (Listener){.mux = mux, .fd = fd, .host_port = port};
+    listener->watch = mux_watch(mux, fd, on_connection, listener);
+    list_append(&host_listeners, &listener->node);
+    return true;
+}
+
 static void listen_for_host(Mux *mux, Json *ports, Json *taken) {
     LIST_FOREACH (node, &host_listeners) {
         Listener *listener = CONTAINER(node, Listener, node);
@@ -104,15 +118,12 @@ static void listen_for_host(Mux *mux, Json *ports, Json *taken) {
         free(listener);
     }
     JSON_FOREACH (item, ports) {
-        int port = (int)json_int(item, NULL, 0), fd = open_socket(SOCK_STREAM, "127.0.0.1", port);
-        if (fd < 0) {
+        int port = (int)json_int(item, NULL, 0);
+        /* Some clients, Node 18 among them, try only the first address of "localhost". */
+        if (add_listener(mux, "127.0.0.1", port))
+            add_listener(mux, "::1", port);
+        else
             json_append(taken, json_object_get(item));
-            continue;
-        }
-        Listener *listener = xalloc(sizeof(Listener));
-        *listener = (Listener){.mux = mux, .fd = fd, .host_port = port};
-        listener->watch = mux_watch(mux, fd, on_connection, listener);
-        list_append(&host_listeners, &listener->node);
     }
 }
 

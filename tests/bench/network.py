@@ -17,9 +17,10 @@ PEER = "QEMU user networking"
 PEER_HOST = "10.0.2.2"
 HEAD = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
 MIB = bytes(1 << 20)
+# Not `print`, whose small writes would make the server the slowest part.
 SOURCE = r"""use IO::Socket::INET; $| = 1; $mib = "\0" x 2**20;
 $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:3000", Listen => 9) or die; print "up\n";
-while ($client = $server->accept) { $count = <$client>; print $client $mib for 1 .. $count; close $client }"""
+while ($client = $server->accept) { $n = <$client>; syswrite $client, $mib for 1 .. $n; close $client }"""
 
 
 def answer(listener: socket.socket, tls: Optional[ssl.SSLContext]) -> None:
@@ -82,11 +83,32 @@ def peer_shell(bench: Bench, host: Host) -> Iterator[Shell]:
     arm, kvm = platform.machine() == "aarch64", bench.accelerator == "KVM"
     words = "" if kvm else "norandmaps mitigations=off init_on_alloc=0 tsc=reliable"
     argv = [
-        f"qemu-system-{platform.machine()}", "-nodefaults", "-display", "none", "-no-reboot",
-        "-machine", "virt,gic-version=max" if arm else "q35", "-accel", bench.accelerator.lower(),
-        "-cpu", "host" if kvm else "cortex-a57" if arm else "Nehalem", "-smp", "2", "-m", "1024",
-        "-serial", "stdio", "-kernel", "kernel", "-initrd", "initrd", "-nic", "user,model=virtio-net-pci",
-        "-drive", "file=root.qcow2,if=virtio,snapshot=on", "-append",
+        f"qemu-system-{platform.machine()}",
+        "-nodefaults",
+        "-display",
+        "none",
+        "-no-reboot",
+        "-machine",
+        "virt,gic-version=max" if arm else "q35",
+        "-accel",
+        bench.accelerator.lower(),
+        "-cpu",
+        "host" if kvm else "cortex-a57" if arm else "Nehalem",
+        "-smp",
+        "2",
+        "-m",
+        "1024",
+        "-serial",
+        "stdio",
+        "-kernel",
+        "kernel",
+        "-initrd",
+        "initrd",
+        "-nic",
+        "user,model=virtio-net-pci",
+        "-drive",
+        "file=root.qcow2,if=virtio,snapshot=on",
+        "-append",
         f"console={'ttyAMA0' if arm else 'ttyS0'} root=/dev/vda rw quiet panic=-1 init=/bin/sh "
         f"net.ifnames=0 {words}",
     ]
@@ -110,16 +132,19 @@ def outbound(bench: Bench, host: Host, box: Box, http: int, https: int) -> None:
     ]
     if isinstance(host, Lab):
         by_name = f"{curl} 'http://loopback.test:{http}/0?[1-500]'"
-        rows += [("500 name lookups", "getent ahostsv4 $(seq -f n%g.test 500) >/dev/null", 3, None),
-                 ("500 short connections to a name", by_name, 3, None)]
+        rows += [
+            ("500 name lookups", "getent ahostsv4 $(seq -f n%g.test 500) >/dev/null", 3, None),
+            ("500 short connections to a name", by_name, 3, None),
+        ]
     else:
         bench.skip("name lookups", "a name server of its own takes root")
 
     def timed(shell: Shell, text: str, runs: int) -> float:
         return bench.time(lambda: shell.run(text), runs)
 
-    with shell_of(box.popen("exec", "--", "sh", stdin=subprocess.PIPE, stdout=subprocess.PIPE)) as ours, \
-            peer_shell(bench, host) as theirs:
+    with shell_of(
+        box.popen("exec", "--", "sh", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    ) as ours, peer_shell(bench, host) as theirs:
         for shell in (ours, theirs):
             shell.run(f"{trust}\ncurl --version >/dev/null")
         peer_times = {}
@@ -145,7 +170,7 @@ def fetch(host: Host, port: int, size: int) -> Callable[[], None]:
 
 
 def inbound(bench: Bench, host: Host, box: Box) -> None:
-    size = 16 if bench.quick else 64
+    size = 32 if bench.quick else 128
     port = box.json("forward", "3000")["host"]
     with at_home(host), socket.create_server(("127.0.0.1", 0)) as spare:
         tunnel = spare.getsockname()[1]

@@ -282,7 +282,9 @@ for name in sys.argv[1:]:
 
 
 def test_host_ports(box):
-    assert curl(box, "http://localhost:9000", "http://host.agentbox.internal:9000").stdout.count("hello") == 2
+    hosts = ["localhost", "127.0.0.1", "host.agentbox.internal"]
+    hosts += ["[::1]"] if box.sh("cat /proc/net/if_inet6", check=False) else []
+    assert curl(box, *(f"http://{host}:9000" for host in hosts)).stdout.count("hello") == len(hosts)
 
 
 def test_mode_none(sandbox, lab):
