@@ -24,7 +24,7 @@ static void end_channel(Remote *remote) {
 }
 
 void flow_cut(Flow *flow, Error **cause) {
-    log_mishap(flow, cause);
+    mishap_note(flow, cause);
     end_channel(flow->remote);
     task_group_cancel(&flow->tasks);
 }
@@ -111,7 +111,7 @@ static int admit(Flow *flow, Error **error) {
 static void run(Flow *flow) {
     AUTO_ERROR Error *refusal = NULL;
     if (admit(flow, &refusal) < 0) {
-        log_mishap(flow, &refusal);
+        mishap_note(flow, &refusal);
         if (flow->error)
             log_flow(flow);
         if (flow->port == 443 && flow->net->flow_count < max_flows() / 2)

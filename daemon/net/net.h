@@ -50,14 +50,16 @@ typedef struct Flow {
 
 /* service.c */
 Net *net_of(Box *box);
+/* Brings a box, running or not, up to date with a changed set of secrets. */
+int net_refresh(Box *box, Error **error);
+
+/* load.c */
+const char *net_mode_name(const Box *box);
 /* Builds the policy anew from config, rules and secrets, and cuts the connections that it no longer allows.
  */
 int net_load_policy(Net *net, Error **error);
 /* Makes sure of a policy in which no preset lacks its tool's answer. */
 int net_complete_policy(Net *net, Error **error);
-/* Brings a box, running or not, up to date with a changed set of secrets. */
-int net_refresh(Box *box, Error **error);
-const char *net_mode_name(const Box *box);
 
 /* host.c */
 /* Remembers these variables of the call's client, where it has them. call may be NULL. */
@@ -113,8 +115,12 @@ void flow_cut(Flow *flow, Error **cause);
 int inspect_relay(Flow *flow, int fd, Error **error);
 
 /* log.c */
-/* Takes over the cause, if it is the connection's first and no cancellation. */
-void log_mishap(Flow *flow, Error **cause);
 void log_flow(const Flow *flow);
+
+/* mishap.c */
+/* The kind of a Mishap with this cause. */
+const char *mishap_kind(const Error *cause);
+/* Takes over the cause, if it is the connection's first and no cancellation. */
+void mishap_note(Flow *flow, Error **cause);
 /* Tells the caller of a command what went wrong on the network meanwhile. */
-void log_explain(Box *box, Exec *exec);
+void mishaps_explain(Box *box, Exec *exec);

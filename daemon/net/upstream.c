@@ -168,5 +168,6 @@ int upstream_open(Flow *flow, Error **error) {
         return -1;
     flow->address = addresses[winner];
     flow->direct = true;
-    return 0;
+    /* The rules may have changed while it connected. */
+    return policy_check_address(flow->net->policy, flow->host, flow->port, &flow->address, error);
 }

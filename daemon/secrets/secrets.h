@@ -8,6 +8,11 @@
 #include <openssl/ssl.h>
 
 /* store.c */
+/* By name: those that were set by command, and a new object of all, in which those hide the config's. */
+Json *secrets_stored(Box *box);
+Json *secrets_all(Box *box);
+/* Checks a secret's hosts, and appends them in their one spelling. */
+int secret_check_hosts(Json *hosts, Json *normal, Error **error);
 /* Checks the config's secrets, learns their values from the caller, and makes the CA if one is needed. */
 int secrets_prepare(Box *box, const Call *call, Error **error);
 void secrets_hosts(Box *box, Strv *destinations);
@@ -17,6 +22,10 @@ void secrets_variables(Box *box, Json *variables);
 void secrets_for(Box *box, const char *host, int port, Strv *names);
 bool secrets_cover(Box *box, const char *host, int port);
 char *secret_placeholder(const char *name);
+
+/* value.c */
+/* Without the byte order mark and the white space that editors and `echo` add. */
+char *secret_clean_value(const char *bytes, size_t length, Error **error);
 /* May wait. The error never holds any of the value. */
 char *secret_value(Box *box, const char *name, Error **error);
 
