@@ -11,12 +11,23 @@ TABLE_DECLARE(vm_extensions, VmExtension);
 
 typedef struct Architecture {
     const char *name, *machine_type, *emulated_cpu;
-    bool acpi; /* on Arm it needs UEFI firmware, so the device tree serves instead */
+    void (*add_features)(xmlNode *features, bool kvm);
 } Architecture;
 
+static void x86_features(xmlNode *features, UNUSED bool kvm) {
+    XML_TEXT(features, "acpi", NULL);
+}
+
+/* No ACPI, which needs UEFI firmware here: the device tree serves instead. Under KVM libvirt picks the host's
+ * interrupt controller, and otherwise one that takes only 8 cores. */
+static void arm_features(xmlNode *features, bool kvm) {
+    if (!kvm)
+        XML_ADD(features, "gic", "version", "3");
+}
+
 static const Architecture architectures[] = {
-    {"x86_64", "q35", "Nehalem", .acpi = true},
-    {"aarch64", "virt", "cortex-a57", .acpi = false},
+    {"x86_64", "q35", "Nehalem", x86_features},
+    {"aarch64", "virt", "cortex-a57", arm_features},
 };
 
 #define XML(text) ((const xmlChar *)(text))
@@ -135,9 +146,9 @@ static void add_system(xmlNode *domain, const Architecture *architecture, Json *
     XML_TEXT(os, "kernel", kernel);
     XML_TEXT(os, "initrd", initrd);
     XML_TEXT(os, "cmdline", json_str(machine, "cmdline"));
-    if (architecture->acpi)
-        XML_TEXT(XML_TEXT(domain, "features", NULL), "acpi", NULL);
-    if (streq(json_str(machine, "accel"), "kvm"))
+    bool kvm = streq(json_str(machine, "accel"), "kvm");
+    architecture->add_features(XML_TEXT(domain, "features", NULL), kvm);
+    if (kvm)
         XML_ADD(domain, "cpu", "mode", "host-passthrough");
     else
         XML_TEXT(XML_ADD(domain, "cpu", "mode", "custom", "check", "none"), "model",

@@ -87,6 +87,8 @@ def test_libvirt_makes_the_right_qemu_command_of_it(folder, architecture, accel,
 
     assert values("-accel") == [accel] and values("-cpu")[0].split(",")[0] == cpu
     assert values("-smp")[0].startswith("4,") and "-nodefaults" in words and not values("-netdev")
+    if architecture == "aarch64" and accel == "tcg":
+        assert "gic-version=3" in values("-machine")[0]
     devices = [json.loads(text) for text in values("-device")]
     disks = [(device["serial"], device["addr"]) for device in devices if device["driver"] == "virtio-blk-pci"]
     assert disks == [("root", "0x3"), ("agentbox", "0x4"), ("store", "0x5")]
