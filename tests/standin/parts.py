@@ -49,4 +49,7 @@ def gather(base, parts):
     shutil.copy(base / "kernel", parts)
     for name in PROGRAMS:
         add_program(name, parts)
+    # The C library loads it when a thread exits, so ldd does not show it.
+    unwinder = subprocess.check_output(["cc", "-print-file-name=libgcc_s.so.1"], text=True)
+    shutil.copy(unwinder.strip(), parts / "lib")
     add_modules(base / "base.tar", parts)
