@@ -71,4 +71,7 @@ void box_set_failed(Box *box, const char *cause);
 void box_interrupt(Box *box, bool force);
 void box_adopt(Box *box);
 void box_describe(Box *box, Json *status);
+
+/* usage.c */
+uint64_t folder_bytes(const char *folder);
 void box_measure_disk(Box *box, Json *status);

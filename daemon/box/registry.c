@@ -3,6 +3,7 @@
 
 #include "daemon/base/io.h"
 #include "daemon/base/paths.h"
+#include "daemon/base/trash.h"
 #include "daemon/box/store.h"
 #include "proto/file.h"
 
@@ -130,7 +131,8 @@ int box_forget(Box *box, Error **error) {
         store_want_sweep();
     box->references -= box->stored; /* the caller holds another */
     box->stored = false;
-    return io_remove(box->folder, error);
+    /* A run promises to leave nothing behind. */
+    return box_throwaway(box) ? io_remove(box->folder, error) : trash_put(box->folder, error);
 }
 
 static void load_box(const char *id) {
@@ -162,7 +164,9 @@ int boxes_load(Error **error) {
         return -1;
     for (size_t i = 0; i < ids.count; i++)
         load_box(ids.items[i]);
-    store_want_sweep(); /* for what a crash left */
+    /* For what a crash left. */
+    store_want_sweep();
+    trash_resume();
     TABLE_FOREACH (backend, box_backends)
         if ((*backend)->clean)
             (*backend)->clean();

@@ -2,59 +2,75 @@
 #include "daemon/box/private.h"
 
 #include "daemon/box/store.h"
+#include "proto/file.h"
 
 #include <fts.h>
 #include <sys/stat.h>
 
 /* A sandbox's files lie in its folder, and it may have millions. */
-enum { PATIENCE_MS = 500, SNAPSHOT_RECORD_LEVEL = 3 };
+enum { PATIENCE_MS = 500 };
 
 typedef struct Usage {
-    char *folder;
-    Json *stored; /* its keys are names in the store */
+    const char *folder;
+    int64_t deadline;
     uint64_t bytes;
     bool partial;
 } Usage;
 
-/* Not the image, which belongs to no one box. */
-static void note_stored(Usage *usage, const char *record_path) {
-    AUTO_JSON Json *record = json_load(record_path, NULL);
-    Json *layers = json_get(record, "disk.layers");
-    JSON_FOREACH (layer, layers)
-        if (json_str(layer, NULL) && !streq(json_str(layer, NULL), json_str(record, "disk.image.qcow2")))
-            json_set_bool(usage->stored, json_str(layer, NULL), true);
-    if (json_str(record, "disk.memory"))
-        json_set_bool(usage->stored, json_str(record, "disk.memory"), true);
-}
-
-static bool is_record(const FTSENT *entry) {
-    if (entry->fts_level == SNAPSHOT_RECORD_LEVEL)
-        return streq(entry->fts_name, "snapshot.json") &&
-               streq(entry->fts_parent->fts_parent->fts_name, "snapshots");
-    return entry->fts_level == 1 && streq(entry->fts_name, "box.json");
-}
-
-static int measure_work(void *argument, UNUSED Error **error) {
+/* Snapshots never change, so each has its size in its record. */
+static int walk_work(void *argument, UNUSED Error **error) {
     Usage *usage = argument;
-    int64_t deadline = deadline_in(PATIENCE_MS);
-    FTS *walk = fts_open((char *[]){usage->folder, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
+    FTS *walk =
+        fts_open((char *[]){(char *)usage->folder, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
     for (FTSENT *entry; walk && !usage->partial && (entry = fts_read(walk));) {
-        if (entry->fts_info == FTS_F || entry->fts_info == FTS_D)
+        if (entry->fts_level == 1 && streq(entry->fts_name, "snapshots"))
+            fts_set(walk, entry, FTS_SKIP);
+        else if (entry->fts_info == FTS_F || entry->fts_info == FTS_D)
             usage->bytes += (uint64_t)entry->fts_statp->st_blocks * 512;
-        if (is_record(entry))
-            note_stored(usage, entry->fts_path);
-        usage->partial = !time_left(deadline);
+        usage->partial = !time_left(usage->deadline);
     }
-    if (walk)
-        fts_close(walk);
-    for (struct lh_entry *name = json_object_get_object(usage->stored)->head; name; name = name->next)
-        usage->bytes += store_size(lh_entry_k(name));
-    return 0;
+    return walk ? fts_close(walk) : 0;
+}
+
+uint64_t folder_bytes(const char *folder) {
+    Usage usage = {.folder = folder, .deadline = -1};
+    task_offload(walk_work, &usage, NULL);
+    return usage.bytes;
+}
+
+/* Not the image, which belongs to no one box. The keys of `counted` are names in the store. */
+static void count_record(Usage *usage, const char *path, Json *counted) {
+    AUTO_JSON Json *record = json_load(path, NULL);
+    AUTO_STRV Strv names = {0};
+    json_strv(record, "disk.layers", &names);
+    strv_add(&names, json_str(record, "disk.memory"));
+    for (size_t i = 0; i < names.count; i++) {
+        if (streq(names.items[i], json_str(record, "disk.image.qcow2")) ||
+            json_object_object_get(counted, names.items[i]))
+            continue;
+        json_set_bool(counted, names.items[i], true);
+        usage->bytes += store_size(names.items[i]);
+    }
+    usage->bytes += (uint64_t)json_int(record, "folderBytes", 0);
+}
+
+static int measure_work(void *argument, Error **error) {
+    Usage *usage = argument;
+    AUTO_JSON Json *counted = json_object_new_object();
+    AUTO_FREE char *own = strf("%s/box.json", usage->folder);
+    AUTO_FREE char *snapshots = strf("%s/snapshots", usage->folder);
+    AUTO_STRV Strv names = {0};
+    count_record(usage, own, counted);
+    dir_list(snapshots, &names, NULL);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = strf("%s/%s/snapshot.json", snapshots, names.items[i]);
+        count_record(usage, path, counted);
+    }
+    return walk_work(usage, error);
 }
 
 void box_measure_disk(Box *box, Json *status) {
-    AUTO_JSON Json *stored = json_object_new_object();
-    Usage usage = {.folder = box->folder, .stored = stored};
+    Usage usage = {.folder = box->folder, .deadline = deadline_in(PATIENCE_MS)};
     if (task_offload(measure_work, &usage, NULL) < 0)
         return;
     json_set_int(status, "diskBytes", (int64_t)usage.bytes);

@@ -2,11 +2,13 @@
 #include "daemon/bwrap/storage.h"
 
 #include "daemon/base/io.h"
+#include "daemon/base/trash.h"
 #include "daemon/bwrap/launch.h"
 #include "proto/file.h"
 #include "proto/sandbox.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define FILES "files"
@@ -44,7 +46,7 @@ int storage_prepare(Box *box, Error **error) {
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = box_path(box, names.items[i]);
         if (str_after(names.items[i], FILES) && !streq(names.items[i], current_name(box)) &&
-            io_remove(path, error) < 0)
+            trash_put(path, error) < 0)
             return -1;
     }
     return 0;
@@ -118,7 +120,10 @@ int storage_derive(Box *box, Json *disk, const char *folder, Error **error) {
     AUTO_FREE char *name = strf(FILES "-%s", tag);
     AUTO_FREE char *from = strf("%s/" FILES, folder);
     AUTO_FREE char *to = box_path(box, name);
-    if (copy_files(from, to, error) < 0)
+    bool once = json_flag(disk, "once");
+    if (once && rename(from, to) < 0)
+        return error_errno(error, "cannot create %s", to);
+    if (!once && copy_files(from, to, error) < 0)
         return -1;
     json_set_str(disk, FILES, name);
     return 0;

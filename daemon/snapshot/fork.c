@@ -1,7 +1,7 @@
 /* The method "fork". */
 #include "daemon/snapshot/snapshot.h"
 
-#include "daemon/base/io.h"
+#include "daemon/base/trash.h"
 
 typedef struct Fork {
     Box *parent;
@@ -33,7 +33,7 @@ static int copy_parent(Box *parent, void *argument, Error **error) {
     child->backend = parent->backend;
     int status = snapshot_apply(child, record, folder, NULL, NULL, error);
     if (!fork->snapshot)
-        io_remove(folder, NULL);
+        trash_put(folder, NULL);
     return status;
 }
 

@@ -3,6 +3,7 @@
 
 #include "daemon/base/io.h"
 #include "daemon/base/paths.h"
+#include "daemon/base/trash.h"
 #include "daemon/box/store.h"
 #include "daemon/build/build.h"
 #include "daemon/image/image.h"
@@ -49,6 +50,7 @@ static int gc_run(Call *call, Error **error) {
             json_append(orphans, JSON_OBJECT("name", box->name, "project", box->project));
     }
     uint64_t freed = 0;
+    trash_wait();
     if (remove_unused_templates(&templates, call->result, error) < 0 || sweep(call, &freed, error) < 0 ||
         debian_image_prune(&images, &freed, error) < 0 || config_collect_garbage(&call->progress, error) < 0)
         return -1;

@@ -1,6 +1,7 @@
 #include "daemon/snapshot/snapshot.h"
 
 #include "daemon/base/io.h"
+#include "daemon/base/trash.h"
 #include "daemon/box/store.h"
 #include "daemon/box/system.h"
 #include "proto/file.h"
@@ -93,6 +94,8 @@ static int capture(Box *box, Json *record, const char *folder, Error **error) {
         status = box->backend->capture(box, json_get(record, "disk"), folder, error);
     if (frozen)
         SERVICES_TELL_BACKWARDS(thaw, box);
+    if (json_str(record, "name"))
+        json_set_int(record, "folderBytes", (int64_t)folder_bytes(folder));
     return status;
 }
 
@@ -154,7 +157,7 @@ int snapshot_remove(Box *box, const char *name, Error **error) {
     return io_remove(partial, error) < 0 ||
                    task_offload(publish_work, (const char *[]){folder, partial}, error) < 0
                ? -1
-               : io_remove(partial, error);
+               : trash_put(partial, error);
 }
 
 static int switch_to(Box *box, Json *disk, const char *files, Error **error) {

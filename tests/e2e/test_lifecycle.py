@@ -223,7 +223,11 @@ def test_stop_lets_a_sandboxs_programs_finish(project):
     assert box.sh("cat ~/ended; head -c 3M /dev/urandom > ~/big") == "clean\n"
     listed = next(each for each in box.json("list")["boxes"] if each["project"] == str(box.path))
     assert 3 << 20 < listed["diskBytes"] < 5 << 20
+    box.run("snapshot", "save", "copy")
+    listed = next(each for each in box.json("list")["boxes"] if each["project"] == str(box.path))
+    assert 6 << 20 < listed["diskBytes"] < 9 << 20
     with box.popen("logs", "-f", stdout=subprocess.PIPE) as follower:
         follower.stdout.readline()
         box.run("destroy")
         assert follower.wait(60) == 0
+    wait_until(lambda: not os.listdir(box.host.state / "trash"))
