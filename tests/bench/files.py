@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import statistics
 import time
 
 from bench.runner import Bench
@@ -87,10 +88,14 @@ class Contest:
         )
 
     def host_edit(self) -> None:
+        """In turns, so that a drift of the machine's speed falls on both."""
         bench, box = self.bench, self.box
-        idle = bench.time(bench.command(box, self.ours("exec", "true")), 45)
-        cat = bench.command(box, self.ours("exec", "cat", EDITED))
-        ours = bench.time(cat, 45, before=lambda: box.write(EDITED, f"{next(self.serial)}\n"))
+        true, cat = (bench.command(box, self.ours("exec", *argv)) for argv in (["true"], ["cat", EDITED]))
+        turns = [
+            (bench.time(true, 1), bench.time(cat, 1, lambda: box.write(EDITED, f"{next(self.serial)}\n")))
+            for _ in range(45)
+        ]
+        idle, ours = (statistics.median(turn[side] for turn in turns) for side in (0, 1))
         bench.within(f"edit one file, then exec -- cat, {self.size}", ours, "exec -- true", idle, factor=2)
 
     def box_edit(self) -> None:
