@@ -6,7 +6,7 @@
 #include "daemon/image/image.h"
 #include "proto/file.h"
 
-enum { COMPACT_FROM = 32 };
+enum { COMPACT_FROM = 32, EMPTY_LAYER_SIZE = 256 * KIB, CHECK_CORRUPT = 2, CHECK_LEAKS = 3 };
 
 const char *disk_top(Json *disk) {
     Json *layers = json_get(disk, "layers");
@@ -123,6 +123,25 @@ static int compact(Box *box, Error **error) {
     return 0;
 }
 
+/* A QEMU that was killed leaves clusters that are counted and unused. */
+static void mend_leaks(Box *box, const char *layer) {
+    AUTO_FREE char *path = store_path(layer);
+    int verdict = command_run(&(Command){.argv = ARGV("qemu-img", "check", "-q", "-f", "qcow2", path)}, NULL);
+    if (verdict == CHECK_LEAKS)
+        qemu_img(ARGV("qemu-img", "check", "-q", "-r", "leaks", "-f", "qcow2", layer), NULL, NULL);
+    if (verdict == CHECK_CORRUPT)
+        progress_notice(&box->progress, "the box's disk is damaged; `qemu-img check %s` says how", path);
+}
+
+/* If the top was never written, QEMU may have ended before it moved there. */
+static void mend_written_layers(Box *box) {
+    AUTO_STRV Strv layers = {0};
+    json_strv(box_disk(box), "layers", &layers);
+    mend_leaks(box, layers.items[layers.count - 1]);
+    if (layers.count > 2 && store_size(layers.items[layers.count - 1]) <= EMPTY_LAYER_SIZE)
+        mend_leaks(box, layers.items[layers.count - 2]);
+}
+
 int disk_maintain(Box *box, Error **error) {
     Json *layers = json_get(box_disk(box), "layers");
     JSON_FOREACH (layer, layers) {
@@ -134,6 +153,7 @@ int disk_maintain(Box *box, Error **error) {
                 "a snapshot, and `agentbox destroy --force` gives the box up",
                 path);
     }
+    mend_written_layers(box);
     if (grow(box, error) < 0)
         return -1;
     AUTO_ERROR Error *cause = NULL;

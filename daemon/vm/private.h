@@ -44,7 +44,7 @@ int disk_add_layer(Json *disk, Error **error);
 char *disk_new_file(Json *disk, const char *ending, const char *below, Error **error);
 int disk_flush(const char *name, Error **error);
 int disk_use_image(Box *box, Error **error);
-/* For a box that is not running: grows the disk to its setting, and shortens a long chain. */
+/* For a box that is not running: mends and grows the disk, and shortens a long chain. */
 int disk_maintain(Box *box, Error **error);
 
 /* memory.c */
