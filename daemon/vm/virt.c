@@ -8,6 +8,7 @@
 #include <libvirt/virterror.h>
 #include <libxml/parser.h>
 #include <libxml/xpath.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -139,12 +140,13 @@ static char *live_attribute(virDomainPtr domain, const char *query) {
 
 static int create(Job *job) {
     /* libvirt keeps a domain's name for a moment after its QEMU has ended, even once a lookup no longer finds
-     * it. */
+     * it. By the code, since its daemon translates the message. */
     int64_t deadline = deadline_in(FORGET_TIMEOUT_MS);
     while (!(job->domain = virDomainCreateXML(job->connection, job->text, VIR_DOMAIN_START_PAUSED)) &&
-           strstr(virGetLastErrorMessage(), "already exists") && time_left(deadline))
+           virGetLastErrorCode() == VIR_ERR_OPERATION_FAILED && time_left(deadline))
         usleep(10000);
     job->answer = job->domain ? live_attribute(job->domain, "string(/domain/os/type/@machine)") : NULL;
+    malloc_trim(0); /* the embedded driver has parsed megabytes of QEMU's capabilities */
     return job->answer ? 0 : -1;
 }
 

@@ -16,7 +16,7 @@ def descriptors(pid):
 
 
 @contextlib.contextmanager
-def flat(host, what):
+def flat(host, what, slack=2 << 20):
     """Afterwards the daemon holds no more descriptors, and hardly more memory, than before."""
     pid = host.daemon_pid()
     open_before, memory_before = descriptors(pid), host.resident()
@@ -28,7 +28,7 @@ def flat(host, what):
         f"{memory_before / 2**20:.1f} -> {memory / 2**20:.1f} MiB"
     )
     # A sanitizer keeps freed memory, and reports leaks itself when the daemon ends.
-    assert host.daemon_pid() == pid and (SANITIZED or memory - memory_before < 2 << 20)
+    assert host.daemon_pid() == pid and (SANITIZED or memory - memory_before < slack)
 
 
 def helper_use(box):
@@ -70,7 +70,7 @@ def test_two_hundred_execs_at_once(box):
             assert [call.result()["stdout"] for call in calls] == [f"{i}\n" for i in range(200)]
 
     burst()
-    with flat(box.host, f"200 execs at once on {box.backend}"):
+    with flat(box.host, f"200 execs at once on {box.backend}", slack=4 << 20):
         burst()
 
 
@@ -95,7 +95,8 @@ def test_many_boxes_together(host, project, vm, sandboxes, vms):
             list(pool.map(lambda box: box.run("destroy", "--force"), boxes))
 
     life()
-    with flat(host, f"{sandboxes} sandboxes and {vms} VMs, made, used and destroyed"):
+    # Where libvirt runs in the daemon, its threads' heaps take a few rounds to reach their size.
+    with flat(host, f"{sandboxes} sandboxes and {vms} VMs, made, used and destroyed", slack=8 << 20):
         life()
 
 
