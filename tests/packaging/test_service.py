@@ -155,7 +155,7 @@ def test_the_socket_starts_the_service(service):
 
 @pytest.mark.slow
 def test_a_box_has_its_own_scope_and_outlives_the_service(service):
-    service.sh("agentbox -C sandbox restart")
+    service.sh("agentbox -C sandbox stop; agentbox -C sandbox up")
     alive = mark(service, "sandbox")
     assert service.status("sandbox")["limits"] == {"memoryBytes": 300 << 20, "tasks": 8192}
     assert "/agentbox-sandbox-" in service.sh("cat /proc/$(pgrep -nx sleep)/cgroup")
@@ -246,7 +246,11 @@ def nested(machine):
     ) as tar:
         machine.sh("mkdir -p .cache/agentbox/images; tar -xC .cache/agentbox/images", stdin=tar.stdout)
     machine.add_project("vm", flake("vm", "vm.memorySize = 256; vm.cores = 1;"))
-    machine.sh("agentbox service install; agentbox -C vm up")
+    # Emulated twice over, a boot can take longer than `up` waits. A new daemon asks again at each command.
+    machine.sh("agentbox service install; setsid agentbox -C vm up </dev/null >/dev/null 2>&1 &")
+    wait_until(lambda: "libvirt session daemon" in machine.sh("sleep 5; systemctl --user --no-pager -l"), 300)
+    machine.sh("systemctl --user kill -s KILL agentboxd")
+    wait_until(lambda: machine.sh("agentbox -C vm exec -- echo booted || true"), 1800, "the boot")
     return mark(machine, "vm")
 
 
