@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/fs.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -214,4 +215,9 @@ char *program_find(const char *name) {
             return TAKE(path);
     }
     return NULL;
+}
+
+char *link_read(const char *path) {
+    AUTO_FREE char *target = xalloc(PATH_MAX + 1);
+    return readlink(path, target, PATH_MAX) < 0 ? NULL : xstrdup(target);
 }

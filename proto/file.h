@@ -12,6 +12,8 @@ ssize_t fd_read_full(int fd, void *bytes, size_t length);
 int fd_read_all(int fd, size_t limit, Buf *content, Error **error);
 
 bool file_exists(const char *path);
+/* A symlink's target, or NULL with errno set. */
+char *link_read(const char *path);
 int file_read(const char *path, size_t limit, Buf *content, Error **error);
 /* Replaces path in one step. file_store also makes the change survive a power cut. */
 int file_write(const char *path, const void *bytes, size_t length, mode_t mode, Error **error);

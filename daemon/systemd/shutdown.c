@@ -32,7 +32,7 @@ static int save(Box *box, UNUSED void *argument, Error **error) {
         return 0;
     /* libvirt may have paused it, and a paused guest can neither flush its disk nor shut down. */
     if (box_is_vm(box))
-        vm_resume(box, NULL);
+        vm_recover(box, NULL);
     AUTO_ERROR Error *cause = NULL;
     bool suspended = box->backend->suspend && box_suspend(box, NULL, &cause) == 0;
     if (!suspended && box_stop(box, NULL, error) < 0)

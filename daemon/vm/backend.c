@@ -157,7 +157,7 @@ static int vm_reconnect(Box *box) {
     /* A VM that was being started or suspended has nothing that its record lacks. */
     bool midway = file_exists(marker);
     if (!vm_pid(box->id) || (midway && json_get(box_disk(box), "memory")) ||
-        (midway && vm_resume(box, &error) < 0)) {
+        (midway && vm_recover(box, &error) < 0)) {
         vm_end(box->id, NULL);
         return -1;
     }

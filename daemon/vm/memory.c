@@ -46,6 +46,37 @@ int vm_resume(Box *box, Error **error) {
     return 0;
 }
 
+static bool holds_unknown_layer(pid_t qemu, const char *xml) {
+    AUTO_FREE char *folder = strf("/proc/%d/fd", qemu);
+    AUTO_STRV Strv fds = {0};
+    dir_list(folder, &fds, NULL);
+    for (size_t i = 0; i < fds.count; i++) {
+        AUTO_FREE char *link = strf("%s/%s", folder, fds.items[i]);
+        AUTO_FREE char *target = link_read(link);
+        const char *name = target ? path_name(target) : "";
+        if ((strstr(name, ".qcow2") || strstr(name, MEMORY_ENDING)) &&
+            !memmem(xml, strlen(xml), name, strcspn(name, ".")))
+            return true;
+    }
+    return false;
+}
+
+/* libvirt may have died between a change of layer and its note of that, and the guest would then write to a
+ * file that is about to be freed. The disk was flushed before the pause, so ending the VM loses no write. */
+int vm_recover(Box *box, Error **error) {
+    AUTO_FREE char *marker = domain_file(box->id, "paused");
+    if (!file_exists(marker))
+        return vm_resume(box, error);
+    AUTO_FREE char *xml = virt_leave_memory(box->id, error) < 0 ? NULL : virt_live_xml(box->id, error);
+    if (!xml)
+        return -1;
+    if (!holds_unknown_layer(vm_pid(box->id), xml))
+        return vm_resume(box, error);
+    progress_notice(&box->progress,
+                    "libvirt lost track of the VM's disk, so the box will boot from it again");
+    return vm_end(box->id, error) < 0 ? -1 : error_kind(error, "stopped", "the box had to be switched off");
+}
+
 /* So that the disk alone is whole, should the memory never load. */
 static void flush_guest(Box *box) {
     AUTO_JSON Json *request = JSON_OBJECT("op", "flush");
@@ -122,7 +153,10 @@ int vm_capture(Box *box, Json *disk, UNUSED const char *folder, Error **error) {
     /* QEMU cannot save the state of a shared folder. */
     if (status == 0 && !json_flag(disk, "shared"))
         status = save_memory(box, disk, error);
-    return vm_resume(box, error) < 0 ? -1 : status;
+    if (status == 0 && vm_resume(box, error) == 0)
+        return 0;
+    vm_recover(box, NULL);
+    return -1;
 }
 
 int vm_derive(UNUSED Box *box, Json *disk, UNUSED const char *folder, Error **error) {
@@ -140,6 +174,6 @@ int vm_suspend(Box *box, Error **error) {
         return 0;
     json_object_object_del(box_disk(box), "memory");
     store_want_sweep();
-    vm_resume(box, NULL);
+    vm_recover(box, NULL);
     return -1;
 }

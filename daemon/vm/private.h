@@ -56,6 +56,8 @@ int vm_mark_paused(Box *box, Error **error);
 /* Lets a paused VM run, on its real top layer. Its saved memory is stale from then on, and is dropped first.
  */
 int vm_resume(Box *box, Error **error);
+/* The same after a failure or a crash. It ends a VM that cannot safely go on. */
+int vm_recover(Box *box, Error **error);
 
 /* stall.c */
 bool host_disk_is_full(void);
@@ -75,6 +77,7 @@ void console_explain(Box *box, Buf *text);
 int virt_create(const char *xml, char **machine_type, Error **error);
 /* Makes sure that libvirt is running: it is libvirt that ends QEMU once the guest has powered off. */
 int virt_attend(Error **error);
+char *virt_live_xml(const char *box_id, Error **error);
 int virt_pause(const char *box_id, Error **error);
 /* Returns 1 if it was paused. */
 int virt_resume(const char *box_id, Error **error);

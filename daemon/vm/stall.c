@@ -12,7 +12,7 @@
 enum { RETRY_MS = 5000, LOW_SPACE = 32 * MIB };
 
 static int try_again(Box *box, UNUSED void *argument, Error **error) {
-    return box->ready ? vm_resume(box, error) : 0;
+    return box->ready ? vm_recover(box, error) : 0;
 }
 
 static void stall_task(void *argument) {
@@ -31,7 +31,7 @@ static int stall_attach(Box *box, UNUSED Arrival arrival, UNUSED Error **error) 
 /* This also starts libvirt again if it has died, and only libvirt ends QEMU after a power-off. */
 static void stall_before_stop(Box *box) {
     if (box_is_vm(box))
-        vm_resume(box, NULL);
+        vm_recover(box, NULL);
 }
 
 bool host_disk_is_full(void) {

@@ -157,6 +157,17 @@ int virt_create(const char *xml, char **machine_type, Error **error) {
     return status;
 }
 
+static int describe_domain(Job *job) {
+    job->answer = virDomainGetXMLDesc(job->domain, 0);
+    return job->answer ? 0 : -1;
+}
+
+char *virt_live_xml(const char *box_id, Error **error) {
+    Job job = {"describe the VM", describe_domain, box_id};
+    task_offload(job_work, &job, error);
+    return job.answer;
+}
+
 static int do_nothing(UNUSED Job *job) {
     return 0;
 }
