@@ -60,7 +60,8 @@ static pid_t start_child(const Command *command, char **environment, int report)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t parent = getpid(), pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+    pid_t parent = getpid();
+    pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
     if (pid == 0) {
         become(command, environment, parent, &report); // NOLINT(clang-analyzer-unix.Vfork)
         fd_write_all(report, &errno, sizeof(int));

@@ -12,7 +12,6 @@
 #include "daemon/build/nix.h"
 #include "proto/file.h"
 
-#include <limits.h>
 #include <unistd.h>
 
 enum { MANIFEST_VERSION = 1 };
@@ -147,8 +146,8 @@ static int build_output(const Build *build, Error **error) {
 }
 
 static int read_manifest(Build *build, Error **error) {
-    AUTO_FREE char *output = xalloc(PATH_MAX + 1);
-    if (readlink(build->gc_root, output, PATH_MAX) < 0)
+    AUTO_FREE char *output = link_read(build->gc_root);
+    if (!output)
         return error_errno(error, "Nix left no result at %s", build->gc_root);
     AUTO_FREE char *link = strf("%s/manifest.nix", output);
     AUTO_FREE char *path = nix_real_path(&build->nix, link, error);

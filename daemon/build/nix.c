@@ -8,7 +8,6 @@
 #include "proto/socket.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -62,14 +61,13 @@ int nix_run(const Nix *nix, const char *const *arguments, Buf *output, Error **e
 
 char *nix_real_path(const Nix *nix, const char *path, Error **error) {
     AUTO_FREE char *real = strf("%s%s", nix->root, path);
-    AUTO_FREE char *target = xalloc(PATH_MAX + 1);
     for (int hops = 0; hops < MAX_LINKS; hops++) {
-        ssize_t length = readlink(real, target, PATH_MAX);
-        if (length < 0)
+        AUTO_FREE char *target = link_read(real);
+        if (!target)
             break;
         AUTO_FREE char *link = TAKE(real);
         AUTO_FREE char *base = *target == '/' ? xstrdup(nix->root) : path_parent(link);
-        real = strf("%s%s%.*s", base, *target == '/' ? "" : "/", (int)length, target);
+        real = strf("%s%s%s", base, *target == '/' ? "" : "/", target);
     }
     if (file_exists(real))
         return TAKE(real);

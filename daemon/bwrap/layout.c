@@ -5,7 +5,6 @@
 #include "proto/file.h"
 #include "proto/sandbox.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -151,7 +150,6 @@ char *layout_follow(Layout *layout, const char *path) {
         return NULL;
     AUTO_FREE char *done = xstrdup(""); /* real */
     AUTO_FREE char *todo = xstrdup(path);
-    AUTO_FREE char *target = xalloc(PATH_MAX + 1);
     const char *rest = todo;
     for (int links = 0; *(rest += strspn(rest, "/"));) {
         AUTO_FREE char *name = xstrndup(rest, strcspn(rest, "/"));
@@ -161,15 +159,14 @@ char *layout_follow(Layout *layout, const char *path) {
             *strrchr(done, '/') = '\0';
         if (streq(name, "..") || streq(name, "."))
             continue;
-        ssize_t length = readlink(next, target, PATH_MAX);
-        if (length < 0) {
+        AUTO_FREE char *target = link_read(next);
+        if (!target) {
             free(done);
             done = TAKE(next);
             continue;
         }
         if (++links > MAX_LINKS)
             return NULL;
-        target[length] = '\0';
         add_link(layout, next, target, rest);
         if (*target == '/')
             *done = '\0';

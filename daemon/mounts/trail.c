@@ -3,7 +3,6 @@
 #include "proto/file.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,7 +17,6 @@ static void step(char **at, const char *name) {
 
 int trail_follow(const char *path, Trail *trail, Error **error) {
     AUTO_FREE char *way = xstrdup(path);
-    AUTO_FREE char *target = xalloc(PATH_MAX + 1);
     trail->end = xstrdup("/");
     for (char *rest = way, *name; (name = strsep(&rest, "/"));) {
         step(&trail->end, name);
@@ -37,10 +35,9 @@ int trail_follow(const char *path, Trail *trail, Error **error) {
         strv_add(&trail->links, trail->end);
         if (trail->links.count > MAX_LINKS)
             return error_set(error, "%s leads through more than %d symbolic links", path, MAX_LINKS);
-        ssize_t length = readlink(trail->end, target, PATH_MAX);
-        if (length < 0)
+        AUTO_FREE char *target = link_read(trail->end);
+        if (!target)
             return error_errno(error, "cannot read the link %s", trail->end);
-        target[length] = '\0';
         AUTO_FREE char *folder = path_parent(trail->end);
         rest = strf("%s/%s%s%s", *target == '/' ? "" : folder, target, rest ? "/" : "", rest ? rest : "");
         free(way);

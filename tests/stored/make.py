@@ -1,4 +1,4 @@
-"""Stores this release's boxes as tests/stored/VERSION.tar.xz. Run it once for each release that changes a format:
+"""Stores this release's boxes as tests/stored/VERSION.tar.xz. Run it for each release that changes a format:
 
     PYTHONPATH=tests python3 tests/stored/make.py
 
