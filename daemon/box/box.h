@@ -141,7 +141,7 @@ struct Box {
     List watchers, node;
     unsigned references, holds, attached_session, accepting, forwarded, needs_force;
     int64_t last_used;
-    bool stored, active, ready, gone, closing, checking;
+    bool stored, active, ready, gone, closing, checking, building;
     bool owes_up, up_failed; /* of the services' up() */
     void *slots[BOX_MAX_SERVICES];
 };

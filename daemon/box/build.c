@@ -33,11 +33,8 @@ static Json *config_of_sibling(Box *box) {
     return NULL;
 }
 
-int box_build(Box *box, Json **built, Error **error) {
-    bool current = box_throwaway(box);
-    if (!current && is_current(box, json_get(box->record, "config"), &current, error) < 0)
-        return -1;
-    if (current || (*built = config_of_sibling(box)))
+static int build(Box *box, Json **built, Error **error) {
+    if ((*built = config_of_sibling(box)))
         return 0;
 
     AUTO_FREE char *name = store_new_name(".root");
@@ -58,6 +55,32 @@ int box_build(Box *box, Json **built, Error **error) {
             box_set_failed(box, cause->message);
     }
     return error_move(error, &cause);
+}
+
+static bool sibling_builds(const Box *box) {
+    for (Box *other = box_next(NULL); other; other = box_next(other))
+        if (other->building && streq(other->project, box->project))
+            return true;
+    return false;
+}
+
+/* A project's boxes take turns: the first build writes the project's lock, and the others share its result.
+ */
+int box_build(Box *box, Json **built, Error **error) {
+    static WaitQueue ended;
+    bool current = box_throwaway(box);
+    if (!current && is_current(box, json_get(box->record, "config"), &current, error) < 0)
+        return -1;
+    if (current)
+        return 0;
+    while (sibling_builds(box))
+        if (waitq_wait(&ended, -1) < 0)
+            return error_kind(error, "cancelled", "cancelled");
+    box->building = true;
+    int status = build(box, built, error);
+    box->building = false;
+    waitq_wake(&ended);
+    return status;
 }
 
 static int warn_if_stale(Box *box, Exec *exec, UNUSED Error **error) {

@@ -1,4 +1,4 @@
-// Run by tests/test_agents.py, which names a project and a backend.
+// Run by tests/e2e/test_agents.py, which names a project and a backend.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";

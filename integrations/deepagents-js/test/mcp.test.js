@@ -1,4 +1,4 @@
-// Run by tests/test_agents.py, which names a project whose box is running.
+// Run by tests/e2e/test_agents.py, which names a project whose box is running.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { EventEmitter, once } from "node:events";
