@@ -13,6 +13,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("AGENTBOX_BUILD", REPOSITORY / "build"))
+SUPPRESSIONS = REPOSITORY / "tests/threads.supp"
 SANITIZED = any(mark in (BUILD / "agentboxd").read_bytes() for mark in (b"libasan", b"libtsan"))
 # Images take minutes to make, so they are kept between runs, apart from the user's own.
 CACHE = Path(os.environ.get("AGENTBOX_TEST_CACHE", Path.home() / ".cache/agentbox-tests"))
@@ -118,7 +119,8 @@ class Host:
                 "PATH": f"{self.bin}:{os.environ['PATH']}",
                 "NIX_CONFIG": "substituters =",
                 "ASAN_OPTIONS": f"log_path={self.root}/sanitizer",
-                "TSAN_OPTIONS": f"log_path={self.root}/sanitizer",
+                "TSAN_OPTIONS": f"log_path={self.root}/sanitizer:suppressions={SUPPRESSIONS}",
+                "G_SLICE": "always-malloc",  # the sanitizers cannot see into libvirt's use of that allocator
                 "UBSAN_OPTIONS": f"log_path={self.root}/sanitizer:print_stacktrace=1:halt_on_error=1",
             }
             | (env or {})
