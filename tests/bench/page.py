@@ -17,7 +17,7 @@ BARS = [
     ("Waking a box, against our cold boot", "wake from suspend", "our cold boot"),
     ("A snapshot, against virsh save", "snapshot save", "virsh save"),
     ("Pulling a file of 10,000, against rsync", "pull of one changed file, 10,000", "rsync"),
-    ("A forwarded port, against ssh -L", "256 MiB through a forwarded port", "ssh -L"),
+    ("A forwarded port, against ssh -L", "128 MiB through a forwarded port", "ssh -L"),
     ("A throw-away sandbox, against srt", "run -- true", "srt"),
 ]
 WIDTH, LABELS, ROW = 760, 360, 26
