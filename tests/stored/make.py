@@ -3,7 +3,8 @@
     PYTHONPATH=tests python3 tests/stored/make.py
 
 The sandbox is whole. The VM's records are real; its layers are replaced by small ones of the same names, each
-with a mark of its own, and it has no kernel or saved memory. The keys in the records are made for the occasion."""
+with a mark of its own, and it has no kernel or saved memory. The keys in the records are made for the
+occasion."""
 import json
 import tarfile
 from pathlib import Path
