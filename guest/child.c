@@ -1,29 +1,31 @@
-/* An operation in a child process, as the main loop sees it: three streams, and a pipe that brings the
- * result. */
+/* An operation in a child process, as the main loop sees it: three streams, and a socket that brings the
+ * result. A fork costs as much as a short command, so one child that has finished is kept for the next
+ * request. */
 #include "guest/guest.h"
 
-#include "proto/file.h"
+#include "proto/socket.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pty.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { RESULT_FD = 3 };
-
 typedef struct Child {
     List node;
-    pid_t pid;        /* 0 once reaped */
+    pid_t pid; /* 0 once reaped */
+    const GuestOp *op;
     Channel *channel; /* NULL once it is over */
+    bool signalled;   /* the signal may still be on its way, and must not reach another command */
     int terminal, results;
     Watch *watch;
     Buf result;
 } Child;
 
 static List children;
+static Child *spare;
 
-/* The descriptors of one operation: [0..2] are the standard streams, [3] is for the result. */
+/* The descriptors of one operation: [0..2] are the standard streams, [3] is for a new child's results. */
 typedef struct Ends {
     int ours[4], theirs[4];
 } Ends;
@@ -35,12 +37,18 @@ static void ends_close(Ends *ends) {
     }
 }
 
-static void child_let_go(Child *child) {
+static void child_end_request(Child *child) {
     child->channel = NULL;
-    mux_unwatch(TAKE(child->watch));
     fd_close(&child->terminal);
-    fd_close(&child->results);
     buf_clear(&child->result);
+}
+
+static void child_let_go(Child *child) {
+    if (child == spare)
+        spare = NULL;
+    child_end_request(child);
+    mux_unwatch(TAKE(child->watch));
+    fd_close(&child->results);
     if (!child->pid) {
         list_remove(&child->node);
         free(child);
@@ -69,6 +77,12 @@ static void on_result(void *context) {
         buf_commit(&child->result, (size_t)n);
     if (n < 0 && errno == EAGAIN)
         return;
+    if (!child->channel) {
+        child_let_go(child);
+        return;
+    }
+    bool waits = *buf_text(&child->result) == CHILD_WAITS;
+    buf_consume(&child->result, waits);
     AUTO_JSON Json *result = json_parse(buf_text(&child->result), child->result.length, NULL);
     if (!result || child->result.length > MUX_MAX_GUEST_JSON / 2) {
         const char *cause =
@@ -77,7 +91,11 @@ static void on_result(void *context) {
         result = JSON_OBJECT("error", cause);
     }
     channel_finish(child->channel, result);
-    child_let_go(child);
+    child_end_request(child);
+    if (waits && !spare && child->pid && !child->signalled)
+        spare = child;
+    else
+        child_let_go(child);
 }
 
 static struct winsize size_of(Json *size) {
@@ -88,6 +106,7 @@ static struct winsize size_of(Json *size) {
 static void on_message(void *context, Json *message) {
     Child *child = context;
     int number = (int)json_int(message, "signal", 0);
+    child->signalled |= number > 0;
     if (number > 0 && child->pid)
         sigqueue(child->pid, SIGNAL_RELAY, (union sigval){.sival_int = number});
     struct winsize size = size_of(message);
@@ -102,30 +121,8 @@ static void on_end(void *context, UNUSED Json *result) {
     child_let_go(child);
 }
 
-static int run_op(const GuestOp *op, Json *request, Json *result, Error **error) {
-    const char *user = json_str(request, "user");
-    AUTO_ACCOUNT Account account = {0};
-    if (user && !op->keeps_root &&
-        (account_find(user, &account, error) < 0 || account_enter(&account, error) < 0))
-        return -1;
-    return op->run(request, result, error);
-}
-
-__attribute__((noreturn)) static void child_main(const GuestOp *op, Json *request, const Ends *ends) {
-    for (int i = 0; i <= RESULT_FD; i++)
-        dup2(ends->theirs[i], i);
-    fcntl(RESULT_FD, F_SETFD, FD_CLOEXEC);
-    closefrom(RESULT_FD + 1);
-    Json *result = json_object_new_object();
-    Error *error = NULL;
-    if (run_op(op, request, result, &error) < 0)
-        json_set_str(result, "error", error ? error->message : "failed");
-    char *line = strf("%s\n", json_text(result));
-    _exit(fd_write_all(RESULT_FD, line, strlen(line)) < 0);
-}
-
 static int open_ends(Ends *ends, Json *terminal) {
-    for (int i = terminal ? RESULT_FD : 0; i <= RESULT_FD; i++) {
+    for (int i = 0; !terminal && i < CHILD_STREAMS; i++) {
         int pipe_ends[2];
         if (pipe(pipe_ends) < 0)
             return -1;
@@ -137,27 +134,54 @@ static int open_ends(Ends *ends, Json *terminal) {
     struct winsize size = size_of(terminal);
     if (openpty(&ends->ours[0], &ends->theirs[0], NULL, NULL, &size) < 0)
         return -1;
-    for (int i = 1; i < RESULT_FD; i++)
+    for (int i = 1; i < CHILD_STREAMS; i++)
         if ((ends->ours[i] = dup(ends->ours[0])) < 0 || (ends->theirs[i] = dup(ends->theirs[0])) < 0)
             return -1;
     return 0;
 }
 
+static Child *child_fork(Mux *mux, const GuestOp *op, Json *request, Ends *ends) {
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
+        return NULL;
+    ends->ours[CHILD_STREAMS] = pair[0];
+    ends->theirs[CHILD_STREAMS] = pair[1];
+    pid_t pid = fork();
+    if (pid < 0)
+        return NULL;
+    if (pid == 0)
+        child_main(op, request, ends->theirs);
+    Child *child = xalloc(sizeof(Child));
+    *child = (Child){.pid = pid, .op = op, .results = fd_take(&ends->ours[CHILD_STREAMS])};
+    child->watch = mux_watch(mux, child->results, on_result, child);
+    list_append(&children, &child->node);
+    return child;
+}
+
+static Child *child_reuse(const GuestOp *op, Json *request, const Ends *ends) {
+    const char *text = spare && spare->op == op ? json_text(request) : NULL;
+    if (!text || strlen(text) >= CHILD_MAX_REQUEST)
+        return NULL;
+    Child *child = TAKE(spare);
+    /* A program in the box may have stopped it. */
+    if (kill(child->pid, SIGCONT) == 0 &&
+        socket_send(child->results, text, strlen(text) + 1, ends->theirs, CHILD_STREAMS) == 0)
+        return child;
+    child_let_go(child);
+    return NULL;
+}
+
 int child_start(Mux *mux, Channel *channel, const GuestOp *op, Json *request, Error **error) {
     __attribute__((cleanup(ends_close))) Ends ends = {{-1, -1, -1, -1}, {-1, -1, -1, -1}};
     Json *terminal = json_get_object(request, "terminal");
-    pid_t pid = open_ends(&ends, terminal) < 0 ? -1 : fork();
-    if (pid < 0)
+    Child *child = NULL;
+    if (open_ends(&ends, terminal) < 0 ||
+        (!(child = child_reuse(op, request, &ends)) && !(child = child_fork(mux, op, request, &ends))))
         return error_errno(error, "cannot start a process in the box");
-    if (pid == 0)
-        child_main(op, request, &ends);
 
     static const ChannelHandlers handlers = {on_message, on_end};
-    Child *child = xalloc(sizeof(Child));
-    *child = (Child){.pid = pid, .channel = channel, .terminal = terminal ? fd_take(&ends.ours[2]) : -1};
-    child->results = fd_take(&ends.ours[RESULT_FD]);
-    child->watch = mux_watch(mux, child->results, on_result, child);
-    list_append(&children, &child->node);
+    child->channel = channel;
+    child->terminal = terminal ? fd_take(&ends.ours[2]) : -1;
     channel_set_handlers(channel, &handlers, child);
     channel_set_sink(channel, 0, fd_take(&ends.ours[0]));
     channel_set_source(channel, 0, fd_take(&ends.ours[1]));

@@ -207,4 +207,4 @@ int supervise(Json *request, Json *result, Error **error) {
     return 0;
 }
 
-GUEST_OP(exec_op) = {.name = "exec", .run = supervise, .keeps_root = true};
+GUEST_OP(exec_op) = {.name = "exec", .run = supervise, .keeps_root = true, .reusable = true};

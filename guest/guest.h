@@ -15,6 +15,7 @@ typedef struct GuestOp {
      * without one). Fills result, or fails. It gets SIGTERM if the daemon gives the channel up. */
     int (*run)(Json *request, Json *result, Error **error);
     bool keeps_root; /* run() sees to "user" itself */
+    bool reusable;   /* run() leaves its process fit for another request */
     /* Instead of run(): serves the channel in the main loop, and must not block. A failure finishes the
      * channel. */
     int (*open)(Mux *mux, Channel *channel, Json *request, Error **error);
@@ -46,6 +47,11 @@ void login_forget(const Account *account);
 /* Starts an operation's child and joins it to the channel. */
 int child_start(Mux *mux, Channel *channel, const GuestOp *op, Json *request, Error **error);
 void child_reap_all(void);
+#define CHILD_STREAMS 3
+#define CHILD_MAX_REQUEST (32 * KIB) /* for a child that is used again; a larger one gets a new child */
+#define CHILD_WAITS '+'              /* ahead of the result of a child that waits for another request */
+/* fds are the streams, then the socket to the main loop. */
+__attribute__((noreturn)) void child_main(const GuestOp *op, Json *request, const int *fds);
 /* Sent to an "exec" child with sigqueue(): the value is a signal for its command. */
 #define SIGNAL_RELAY SIGRTMIN
 /* Runs the request's command on our own descriptors, watches over it, and fills "exitCode" and "timedOut". */
