@@ -28,3 +28,8 @@ build() {
 build_release() {
     build build-release --buildtype=release
 }
+
+# libvirt waits until an ended QEMU is reaped, which some containers' init does late or never.
+reaped() {
+    tini -s -- "$@"
+}
