@@ -19,7 +19,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-enum { CHUNK = 128 * KIB, IMPATIENT_SIGNALS = 3, IMPATIENT_MS = 2000 };
+enum { CHUNK = 256 * KIB, IMPATIENT_SIGNALS = 3, IMPATIENT_MS = 2000 };
 
 typedef struct Pump {
     int from, to;
@@ -111,6 +111,7 @@ static int send_request(Daemon *daemon, const char *method, Json *params, Error 
         int pair[2] = {-1, -1};
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
             status = error_errno(error, "cannot make a socket pair");
+        setsockopt(pair[i != 0], SOL_SOCKET, SO_SNDBUF, &(int){2 * CHUNK}, sizeof(int));
         pumps[i].from = i ? pair[0] : STDIN_FILENO;
         pumps[i].to = i ? (int)i : pair[0];
         theirs[i] = pair[1];

@@ -17,7 +17,6 @@
 TABLE_DECLARE(guest_ops, GuestOp);
 
 #define PORT_NAME "org.agentbox.0\n"
-#define PORTS "/sys/class/virtio-ports"
 
 static Mux *mux;
 static int listener = -1, signals = -1;
@@ -53,17 +52,22 @@ static void on_connection(UNUSED void *context) {
         mux_attach(mux, fd);
 }
 
-static int open_port(void) {
-    AUTO_STRV Strv ports = {0};
-    dir_list(PORTS, &ports, NULL);
-    for (size_t i = 0; i < ports.count; i++) {
-        AUTO_FREE char *label = strf(PORTS "/%s/name", ports.items[i]);
-        AUTO_FREE char *device = strf("/dev/%s", ports.items[i]);
-        AUTO_BUF Buf name = {0};
-        if (file_read(label, 4 * KIB, &name, NULL) == 0 && streq(buf_text(&name), PORT_NAME))
-            return open(device, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+/* Opens the device in a folder of sysfs whose attribute has that text. */
+static int open_device(const char *folder, const char *attribute, const char *text, int flags) {
+    AUTO_STRV Strv names = {0};
+    dir_list(folder, &names, NULL);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *label = strf("%s/%s/%s", folder, names.items[i], attribute);
+        AUTO_FREE char *device = strf("/dev/%s", names.items[i]);
+        AUTO_BUF Buf value = {0};
+        if (file_read(label, 4 * KIB, &value, NULL) == 0 && streq(buf_text(&value), text))
+            return open(device, flags | O_CLOEXEC);
     }
     return -1;
+}
+
+static int open_port(void) {
+    return open_device("/sys/class/virtio-ports", "name", PORT_NAME, O_RDWR | O_NONBLOCK);
 }
 
 static int serve(Error **error) {
@@ -95,6 +99,7 @@ static int serve(Error **error) {
             usleep(10000);
         if (port < 0)
             return error_set(error, "found no free virtio port named " PORT_NAME);
+        mux_set_bulk_disk(mux, open_device("/sys/block", "serial", "bulk", O_RDONLY | O_DIRECT));
         mux_attach(mux, port);
     }
     for (;;)

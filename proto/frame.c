@@ -55,6 +55,10 @@ void frame_add(Buf *out, uint32_t tag, const Frame *frame) {
     frame_finish(out, tag, frame);
 }
 
+int64_t frame_number(const Frame *frame) {
+    return frame->length == sizeof(uint32_t) ? (int64_t)load(frame->payload) : -1;
+}
+
 static int hunt(const Buf *in, Frame *frame, size_t *used) {
     if (in->length < GREETING)
         return 0;

@@ -24,6 +24,8 @@ typedef enum FrameType {
     FRAME_EOF,
     FRAME_CREDIT, /* u32: that many more bytes may be sent */
     FRAME_SHUT,   /* nobody reads this stream any more */
+    FRAME_SLOTS,  /* u32: that many more slots of the bulk disk are free */
+    FRAME_BULK,   /* u32: that many bytes of data are in the next slot */
     FRAME_GREETING,
 } FrameType;
 
@@ -42,6 +44,9 @@ void frame_add(Buf *out, uint32_t tag, const Frame *frame);
 /* For reading straight into a frame: fill what frame_begin() returns, then call frame_finish(). */
 char *frame_begin(Buf *out);
 void frame_finish(Buf *out, uint32_t tag, const Frame *frame);
+
+/* The payload of a type that carries a u32, or -1 if it is none. */
+int64_t frame_number(const Frame *frame);
 
 /* Parses the start of in: frames of the session `tag`, or with tag 0 the next greeting. Returns 1 for a
  * frame, 0 for too few bytes, -1 for bytes that are no frame. The caller consumes *used bytes once it is done

@@ -1,5 +1,6 @@
 #include "proto/mux-private.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
@@ -66,6 +67,13 @@ void mux_send(Mux *mux, const Frame *frame) {
     kick(mux);
 }
 
+void mux_send_number(Mux *mux, Frame frame, size_t number) {
+    uint32_t payload = htole32((uint32_t)number);
+    frame.payload = (const char *)&payload;
+    frame.length = sizeof(payload);
+    mux_send(mux, &frame);
+}
+
 void mux_send_json(Mux *mux, FrameType type, uint32_t channel, const char *text) {
     size_t left = strlen(text);
     for (; left > FRAME_MAX_PAYLOAD; text += FRAME_MAX_PAYLOAD, left -= FRAME_MAX_PAYLOAD)
@@ -74,7 +82,7 @@ void mux_send_json(Mux *mux, FrameType type, uint32_t channel, const char *text)
 }
 
 bool mux_congested(const Mux *mux) {
-    return mux->out.length >= OUT_CONGESTED;
+    return mux->out.length >= OUT_CONGESTED || bulk_congested(mux);
 }
 
 static void end_session(Mux *mux) {
@@ -90,6 +98,7 @@ static void end_session(Mux *mux) {
 static void begin_session(Mux *mux, uint32_t tag) {
     mux->tag = tag;
     mux->next_id = mux->role == MUX_DAEMON ? 1 : 2;
+    bulk_begin(mux);
     if (mux->handlers->session)
         mux->handlers->session(mux->context, true);
 }
@@ -157,6 +166,14 @@ static bool affordable(const Buf *json, uint32_t channel) {
 }
 
 static int receive_frame(Mux *mux, const Frame *frame) {
+    if (frame->type == FRAME_SLOTS)
+        return bulk_receive_slots(mux, frame);
+    if (frame->type == FRAME_BULK) {
+        if (mux->role == MUX_DAEMON || !mux->bulk.agreed || channel_receive(mux, frame, NULL) < 0)
+            return -1;
+        bulk_release(mux);
+        return 0;
+    }
     if (frame->type > FRAME_PART)
         return channel_receive(mux, frame, NULL);
     if (mux->json.length + frame->length > (mux->role == MUX_DAEMON ? MUX_MAX_GUEST_JSON : MUX_MAX_JSON))
@@ -295,6 +312,7 @@ Mux *mux_new(MuxRole role, const MuxHandlers *handlers, void *context, Error **e
     }
     Mux *mux = xalloc(sizeof(Mux));
     *mux = (Mux){.role = role, .handlers = handlers, .context = context, .stream.fd = -1};
+    mux->bulk = (Bulk){.disk = -1, .scratch = {-1, -1}};
     mux->poller = fd_take(&poller);
     mux->kicker = fd_take(&kicker);
     return mux;
@@ -304,7 +322,8 @@ void mux_free(Mux *mux) {
     if (!mux)
         return;
     mux_detach(mux);
-    channel_close_drains(mux);
+    mux_close_drains(mux);
+    mux_set_bulk_disk(mux, -1);
     close(mux->poller);
     close(mux->kicker);
     free(mux);

@@ -83,6 +83,11 @@ static int await_helper(Box *box, int timeout_ms, Error **error) {
                : error_set(error, "the box ended before its helper answered");
 }
 
+static int connect_link(Box *box, int stream, Error **error) {
+    return link_connect(box->link, stream,
+                        box->backend->open_bulk_disk ? box->backend->open_bulk_disk(box) : -1, error);
+}
+
 static int launch(Box *box, Error **error) {
     if (dir_make(box->folder, 0700, error) < 0 || box_activate(box, error) < 0)
         return -1;
@@ -98,7 +103,7 @@ static int launch(Box *box, Error **error) {
     json_set_str(box_disk(box), "guest", json_str(box_manifest(box), "guest"));
     box->warm = box_has_memory(box);
     int stream = box_save(box, error) < 0 ? -1 : box->backend->start(box, error);
-    if (stream < 0 || link_connect(box->link, stream, error) < 0)
+    if (stream < 0 || connect_link(box, stream, error) < 0)
         return -1;
     if (await_helper(box, box->warm ? HELPER_TIMEOUT_MS : BOOT_TIMEOUT_MS, error) == 0)
         return 0;
@@ -316,7 +321,7 @@ static int take_over(Box *box, UNUSED void *argument, Error **error) {
 void box_adopt(Box *box) {
     box->owes_up = true; /* the last daemon may have ended in the middle of a hook */
     int stream = box->backend ? box->backend->reconnect(box) : -1;
-    if (stream >= 0 && link_connect(box->link, stream, NULL) == 0)
+    if (stream >= 0 && connect_link(box, stream, NULL) == 0)
         box->state = BOX_RUNNING;
     else if (box_has_memory(box))
         box->state = BOX_SUSPENDED;

@@ -6,13 +6,14 @@
 #include "daemon/box/store.h"
 #include "proto/file.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 TABLE_DECLARE(vm_extensions, VmExtension);
 
-static const char *const run_files[] = {"link", "console", "paused", "pid"};
+static const char *const run_files[] = {"link", "console", "bulk", "paused", "pid"};
 
 /* QEMU holds a lock on its pid file, so the answer is never a pid that has passed to another process. */
 pid_t vm_pid(const char *box_id) {
@@ -89,6 +90,17 @@ static int connect_sockets(Box *box, Error **error) {
     return fd_take(&stream);
 }
 
+static int make_bulk_disk(Box *box, Error **error) {
+    AUTO_FREE char *path = domain_file(box->id, "bulk");
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    return fd < 0 || ftruncate(fd, MUX_BULK_SIZE) < 0 ? error_errno(error, "cannot make %s", path) : 0;
+}
+
+static int vm_open_bulk_disk(Box *box) {
+    AUTO_FREE char *path = domain_file(box->id, "bulk");
+    return open(path, O_WRONLY | O_CLOEXEC);
+}
+
 static void announce(Box *box) {
     Json *machine = json_get(box_disk(box), "machine");
     const char *accel = json_str(machine, "accel"), *problem = streq(accel, "tcg") ? vm_kvm_problem() : NULL;
@@ -130,7 +142,7 @@ static int vm_start(Box *box, Error **error) {
     AUTO_FREE char *xml = vm_end(box->id, error) < 0 ? NULL : domain_xml(box, error);
     AUTO_FREE char *type = NULL;
     AUTO_ERROR Error *cause = NULL;
-    if (!xml || vm_mark_paused(box, error) < 0)
+    if (!xml || vm_mark_paused(box, error) < 0 || make_bulk_disk(box, error) < 0)
         return -1;
     if (virt_create(xml, &type, &cause) < 0)
         return json_get(box_disk(box), "memory") && blames_memory(cause->message)
@@ -190,6 +202,7 @@ BOX_BACKEND(vm_backend) = {
     .start = vm_start,
     .booted = template_save,
     .reconnect = vm_reconnect,
+    .open_bulk_disk = vm_open_bulk_disk,
     .kill = vm_kill,
     .explain = console_explain,
     .status = vm_status,

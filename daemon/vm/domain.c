@@ -30,6 +30,7 @@ static const Architecture architectures[] = {
     {"aarch64", "virt", "cortex-a57", arm_features},
 };
 
+#define QEMU_NAMESPACE "http://libvirt.org/schemas/domain/qemu/1.0"
 #define XML(text) ((const xmlChar *)(text))
 
 char *domain_name(const char *box_id) {
@@ -121,6 +122,9 @@ static xmlNode *add_devices(xmlNode *domain, Box *box, Json *machine) {
     add_disk(devices, helper, "vdb", "agentbox", "4");
     if (store)
         add_disk(devices, store, "vdc", "store", "5");
+    AUTO_FREE char *bulk = domain_file(box->id, "bulk");
+    if (json_flag(machine, "bulkDisk"))
+        add_disk(devices, bulk, store ? "vdd" : "vdc", "bulk", "9");
 
     XML_ADD(devices, "controller", "type", "usb", "model", "none");
     place(XML_ADD(devices, "controller", "type", "virtio-serial", "index", "0", "ports", "2"), "6");
@@ -162,10 +166,17 @@ static void add_arguments(xmlNode *domain, Box *box) {
     AUTO_FREE char *pid = domain_file(box->id, "pid");
     bool memory = json_get(box_disk(box), "memory");
     const char *const arguments[] = {"-pidfile", pid, memory ? "-loadvm" : NULL, MEMORY_TAG, NULL};
-    xmlNode *line =
-        add_in_namespace(domain, "http://libvirt.org/schemas/domain/qemu/1.0", "qemu", "commandline");
+    xmlNode *line = add_in_namespace(domain, QEMU_NAMESPACE, "qemu", "commandline");
     for (const char *const *argument = arguments; *argument; argument++)
         XML_ADD(line, "arg", "value", *argument);
+}
+
+/* With this capability libvirt asks a new QEMU about some 300 CPU features one by one, which takes longer
+ * than loading the memory. Without, it asks once. The answer only serves migration, which a box never does.
+ */
+static void spare_cpu_queries(xmlNode *domain) {
+    XML_ADD(add_in_namespace(domain, QEMU_NAMESPACE, "qemu", "capabilities"), "del", "capability",
+            "cpu-unavailable-features");
 }
 
 static const Architecture *find_architecture(const char *name, Error **error) {
@@ -191,6 +202,7 @@ char *domain_xml_for(Box *box, const char *architecture_name, Error **error) {
     add_system(domain, architecture, machine);
     xmlNode *devices = add_devices(domain, box, machine);
     add_arguments(domain, box);
+    spare_cpu_queries(domain);
     int status = 0;
     TABLE_FOREACH (extension, vm_extensions)
         if (status == 0 && (*extension)->extend)

@@ -110,6 +110,7 @@ Json *machine_plan(Box *box, Error **error) {
     json_set_int(machine, "cores",
                  json_int(box_setting(box, "vm.cores"), NULL, SMALLER(DEFAULT_CORES, cores)));
     json_set_int(machine, "memoryMiB", memory);
+    json_set_bool(machine, "bulkDisk", true);
     json_share(machine, boot, "kernel");
     json_share(machine, boot, "initrd");
     json_share(machine, boot, "storeImage");

@@ -41,8 +41,10 @@ int vm_resume(Box *box, Error **error) {
     if (was_paused)
         box_set_clock(box);
     unlink(marker);
-    if (memory)
+    if (memory) {
+        template_return_memory(memory);
         store_want_sweep();
+    }
     return 0;
 }
 

@@ -27,7 +27,7 @@ int64_t machine_disk_size(Box *box);
 
 /* domain.c */
 char *domain_name(const char *box_id);
-/* A file of the running VM's in the run folder: "link", "console", "pid", "paused". */
+/* A file of the running VM's in the run folder: "link", "console", "bulk", "pid", "paused". */
 char *domain_file(const char *box_id, const char *kind);
 char *domain_xml(Box *box, Error **error);
 /* As a host of another architecture would write it. */
@@ -65,6 +65,8 @@ bool host_disk_is_full(void);
 /* template.c */
 /* Gives a box that has no disk yet the disk and memory of a template, if one fits its machine. */
 bool template_use(Box *box);
+/* For a memory file that its VM has left. Does nothing unless the file came from a template. */
+void template_return_memory(const char *name);
 void template_save(Box *box);
 void template_discard(Box *box);
 

@@ -8,6 +8,9 @@
 #include "daemon/box/store.h"
 #include "proto/file.h"
 
+#include <fcntl.h>
+#include <stdio.h>
+
 enum { TEMPLATE_VERSION = 1, SETTLE_TIMEOUT_MS = 60000 };
 
 /* Everything that the guest could tell at that point. NULL for a box whose devices cannot be saved. */
@@ -24,13 +27,43 @@ static char *folder_for(Box *box) {
     return strf("%s/templates/%.16s", paths.state, key);
 }
 
+static char *spare_path(const char *stem) {
+    AUTO_FREE char *name = strf("%.*s.spare", (int)strcspn(stem, "."), stem);
+    return store_path(name);
+}
+
+/* QEMU writes to the memory file that it loads, but leaves it fit to be loaded again. So one used copy is
+ * kept, which spares the next box making and flushing its own. A copy is named OWN.ORIGINAL.memory while a
+ * box has it, and ORIGINAL.spare between boxes, so that it goes when the original does. */
+static int borrow_memory(Json *disk) {
+    const char *original = json_str(disk, "memory");
+    if (!original)
+        return 0;
+    AUTO_FREE char *ending = strf(".%s", original);
+    AUTO_FREE char *name = store_new_name(ending);
+    AUTO_FREE char *from = store_path(original), *spare = spare_path(original), *to = store_path(name);
+    /* One that is missing fails the start, which discards the template. */
+    if (rename(spare, to) < 0 && file_exists(from) && io_copy(from, to, NULL) < 0)
+        return -1;
+    json_set_str(disk, "memory", name);
+    return 0;
+}
+
+void template_return_memory(const char *name) {
+    const char *ending = strchr(name, '.');
+    if (!ending || streq(ending, MEMORY_ENDING))
+        return;
+    AUTO_FREE char *from = store_path(name), *spare = spare_path(ending + 1);
+    renameat2(AT_FDCWD, from, AT_FDCWD, spare, RENAME_NOREPLACE);
+}
+
 bool template_use(Box *box) {
     AUTO_FREE char *folder = folder_for(box);
     AUTO_FREE char *path = folder ? strf("%s/template.json", folder) : NULL;
     AUTO_JSON Json *template = path ? json_load(path, NULL) : NULL;
     Json *disk = json_get(template, "disk");
-    if (json_int(template, "version", 0) != TEMPLATE_VERSION || !disk_top(disk) ||
-        vm_derive(box, disk, NULL, NULL) < 0)
+    if (json_int(template, "version", 0) != TEMPLATE_VERSION || !disk_top(disk) || borrow_memory(disk) < 0 ||
+        disk_add_layer(disk, NULL) < 0)
         return false;
     json_merge(box_disk(box), disk);
     json_set_str(box_disk(box), "template", path_name(folder));

@@ -139,7 +139,9 @@ static int network_open(Mux *mux, Channel *channel, Json *request, Error **error
         mux_watch(mux, name_server, on_query, NULL);
     }
     /* A full or read-only disk must not keep the user out of the box. */
-    if (json_flag(request, "resolver"))
+    AUTO_BUF Buf present = {0};
+    if (json_flag(request, "resolver") &&
+        (file_read("/etc/resolv.conf", KIB, &present, NULL) < 0 || !streq(buf_text(&present), resolver)))
         file_write("/etc/resolv.conf", resolver, strlen(resolver), 0644, NULL);
     AUTO_JSON Json *result = json_object_new_object();
     listen_for_host(mux, json_get(request, "hostPorts"), json_ensure_array(result, "taken"));
