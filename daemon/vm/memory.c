@@ -12,10 +12,12 @@
 #include "daemon/box/system.h"
 #include "proto/file.h"
 
+#include <fcntl.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 /* libvirt opens chains of up to 200. */
-enum { MAX_LAYERS = 190, FLUSH_TIMEOUT_MS = 10000 };
+enum { MAX_LAYERS = 190, FLUSH_TIMEOUT_MS = 10000, WRITE_BEHIND_US = 4000 };
 
 int vm_mark_paused(Box *box, Error **error) {
     AUTO_FREE char *marker = domain_file(box->id, "paused");
@@ -119,11 +121,39 @@ static int copy_memory(Json *disk, Error **error) {
     return io_copy(from, to, error);
 }
 
+typedef struct WriteBehind {
+    const char *path;
+    atomic_bool done;
+} WriteBehind;
+
+static int write_behind_work(void *argument, UNUSED Error **error) {
+    WriteBehind *behind = argument;
+    AUTO_CLOSE int fd = open(behind->path, O_RDONLY | O_CLOEXEC);
+    while (!behind->done && sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE) == 0)
+        usleep(WRITE_BEHIND_US);
+    return 0;
+}
+
+static void write_behind_task(void *behind) {
+    task_offload(write_behind_work, behind, NULL);
+}
+
+/* QEMU flushes the file at the end, with the guest still paused. Most of it can be on the disk by then. */
+static int write_memory(Box *box, const char *path, Error **error) {
+    WriteBehind behind = {path};
+    TaskGroup writer = {0};
+    task_spawn(&writer, write_behind_task, &behind);
+    int status = virt_save_memory(box->id, error);
+    behind.done = true;
+    task_group_join(&writer);
+    return status;
+}
+
 /* For a paused VM, which stays on the new file until vm_resume(). */
 static int save_memory(Box *box, Json *disk, Error **error) {
     AUTO_FREE char *name = disk_new_file(box_disk(box), MEMORY_ENDING, NULL, error);
     AUTO_FREE char *path = name ? store_path(name) : NULL;
-    if (!path || virt_switch_layer(box->id, path, error) < 0 || virt_save_memory(box->id, error) < 0) {
+    if (!path || virt_switch_layer(box->id, path, error) < 0 || write_memory(box, path, error) < 0) {
         store_want_sweep();
         /* QEMU reports it as a mere I/O error. */
         return host_disk_is_full()
