@@ -44,6 +44,9 @@ void login_environment(const Account *account, Strv *environment);
 /* Makes the next command capture it anew. */
 void login_forget(const Account *account);
 
+/* In a VM: finds the devices that lead to the daemon. */
+int devices_attach(Mux *mux, Error **error);
+
 /* Starts an operation's child and joins it to the channel. */
 int child_start(Mux *mux, Channel *channel, const GuestOp *op, Json *request, Error **error);
 void child_reap_all(void);

@@ -4,7 +4,6 @@
 
 #include "config.h"
 #include "guest/sandbox/sandbox.h"
-#include "proto/file.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -15,8 +14,6 @@
 #include <unistd.h>
 
 TABLE_DECLARE(guest_ops, GuestOp);
-
-#define PORT_NAME "org.agentbox.0\n"
 
 static Mux *mux;
 static int listener = -1, signals = -1;
@@ -52,24 +49,6 @@ static void on_connection(UNUSED void *context) {
         mux_attach(mux, fd);
 }
 
-/* Opens the device in a folder of sysfs whose attribute has that text. */
-static int open_device(const char *folder, const char *attribute, const char *text, int flags) {
-    AUTO_STRV Strv names = {0};
-    dir_list(folder, &names, NULL);
-    for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *label = strf("%s/%s/%s", folder, names.items[i], attribute);
-        AUTO_FREE char *device = strf("/dev/%s", names.items[i]);
-        AUTO_BUF Buf value = {0};
-        if (file_read(label, 4 * KIB, &value, NULL) == 0 && streq(buf_text(&value), text))
-            return open(device, flags | O_CLOEXEC);
-    }
-    return -1;
-}
-
-static int open_port(void) {
-    return open_device("/sys/class/virtio-ports", "name", PORT_NAME, O_RDWR | O_NONBLOCK);
-}
-
 static int serve(Error **error) {
     sigset_t blocked;
     sigemptyset(&blocked);
@@ -92,15 +71,8 @@ static int serve(Error **error) {
     if (listener >= 0) {
         fcntl(listener, F_SETFD, FD_CLOEXEC);
         mux_watch(mux, listener, on_connection, NULL);
-    } else {
-        /* The kernel learns the port's name from the host a moment after the driver loads. */
-        int port = open_port();
-        for (int tries = 0; port < 0 && tries < 3000; tries++, port = open_port())
-            usleep(10000);
-        if (port < 0)
-            return error_set(error, "found no free virtio port named " PORT_NAME);
-        mux_set_bulk_disk(mux, open_device("/sys/block", "serial", "bulk", O_RDONLY | O_DIRECT));
-        mux_attach(mux, port);
+    } else if (devices_attach(mux, error) < 0) {
+        return -1;
     }
     for (;;)
         mux_run(mux, -1);

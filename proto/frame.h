@@ -24,7 +24,7 @@ typedef enum FrameType {
     FRAME_EOF,
     FRAME_CREDIT, /* u32: that many more bytes may be sent */
     FRAME_SHUT,   /* nobody reads this stream any more */
-    FRAME_SLOTS,  /* u32: that many more slots of the bulk disk are free */
+    FRAME_SLOTS,  /* u32: that many more slots of the bulk file are free */
     FRAME_BULK,   /* u32: that many bytes of data are in the next slot */
     FRAME_GREETING,
 } FrameType;

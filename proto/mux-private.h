@@ -16,9 +16,12 @@ struct Watch {
 
 typedef struct Bulk {
     int disk, scratch[2];
-    uint32_t serial; /* of the next slot */
-    unsigned free;   /* slots that the daemon may fill */
-    bool agreed;     /* both sides have the disk */
+    char *shared;
+    bool agreed, sending;    /* this side has offered slots; it has been offered some, and can fill them */
+    uint32_t sent, received; /* slots so far */
+    bool hasty;              /* the helper has just sent a slot that was far from full */
+    unsigned free;           /* slots that this side may fill */
+    unsigned unanswered;     /* slots received since the stream was last written to */
 } Bulk;
 
 struct Mux {
@@ -50,7 +53,7 @@ typedef struct Source {
     Channel *channel;
     size_t credit;
     size_t left; /* of a finishing channel: what may still be read */
-    bool wide, done;
+    bool wide, wide_pipe, done;
 } Source;
 
 typedef struct Sink {
@@ -111,11 +114,11 @@ bool wide_pipe_open(int ends[2]);
 void wide_pipe_close(int ends[2]);
 void bulk_begin(Mux *mux);
 int bulk_receive_slots(Mux *mux, const Frame *frame);
-bool bulk_congested(const Mux *mux);
-/* Sends up to room bytes of fd as data with frame's channel and stream. Returns as read() does. */
-ssize_t bulk_send(Mux *mux, Frame frame, int fd, size_t room);
+/* After each run. */
+void bulk_pace(Mux *mux);
+int bulk_receive(Mux *mux, const Frame *frame);
+/* Sends up to room bytes of the source as data with frame's channel and stream. Returns as read() does. */
+ssize_t bulk_send(Mux *mux, Frame frame, const Source *source, size_t room);
 /* Gets the data that a FRAME_BULK stands for. What `pipe` takes of it is counted in the result, and the rest
  * becomes the payload of *frame. After -1, what went into the pipe must not be used. */
 ssize_t bulk_fetch(Mux *mux, Frame *frame, int pipe);
-/* Answers each FRAME_BULK, fetched or not. */
-void bulk_release(Mux *mux);

@@ -82,7 +82,7 @@ void mux_send_json(Mux *mux, FrameType type, uint32_t channel, const char *text)
 }
 
 bool mux_congested(const Mux *mux) {
-    return mux->out.length >= OUT_CONGESTED || bulk_congested(mux);
+    return mux->out.length >= OUT_CONGESTED || (mux->bulk.sending && !mux->bulk.free);
 }
 
 static void end_session(Mux *mux) {
@@ -168,12 +168,8 @@ static bool affordable(const Buf *json, uint32_t channel) {
 static int receive_frame(Mux *mux, const Frame *frame) {
     if (frame->type == FRAME_SLOTS)
         return bulk_receive_slots(mux, frame);
-    if (frame->type == FRAME_BULK) {
-        if (mux->role == MUX_DAEMON || !mux->bulk.agreed || channel_receive(mux, frame, NULL) < 0)
-            return -1;
-        bulk_release(mux);
-        return 0;
-    }
+    if (frame->type == FRAME_BULK)
+        return bulk_receive(mux, frame);
     if (frame->type > FRAME_PART)
         return channel_receive(mux, frame, NULL);
     if (mux->json.length + frame->length > (mux->role == MUX_DAEMON ? MUX_MAX_GUEST_JSON : MUX_MAX_JSON))
@@ -230,6 +226,7 @@ static void read_stream(Mux *mux) {
 }
 
 static void write_stream(Mux *mux) {
+    mux->bulk.unanswered = 0;
     while (mux->writable && mux->out.length) {
         ssize_t n = write(mux->stream.fd, mux->out.data, mux->out.length);
         /* A broken stream shows on the reading side too, and is handled there. */
@@ -283,6 +280,7 @@ void mux_run(Mux *mux, int timeout_ms) {
         write_stream(mux);
     }
     mux->running = false;
+    bulk_pace(mux);
     if (has_work(mux))
         kick(mux);
 }
@@ -323,7 +321,7 @@ void mux_free(Mux *mux) {
         return;
     mux_detach(mux);
     mux_close_drains(mux);
-    mux_set_bulk_disk(mux, -1);
+    mux_set_bulk(mux, -1, NULL);
     close(mux->poller);
     close(mux->kicker);
     free(mux);

@@ -9,9 +9,9 @@
 #include "proto/json.h"
 
 #define MUX_WINDOW (256 * KIB)
-#define MUX_WIDE_WINDOW MIB /* of a busy stream to or from a VM */
-#define MUX_MAX_WIDE 16     /* sinks with that window, on each side */
-#define MUX_BULK_SIZE MIB
+#define MUX_WIDE_WINDOW MIB          /* of a busy stream to or from a VM */
+#define MUX_MAX_WIDE 16              /* sinks with that window, on each side */
+#define MUX_BULK_HALF MIB            /* the slots of one direction */
 #define MUX_MAX_JSON (8 * MIB)       /* in a frame from the daemon */
 #define MUX_MAX_GUEST_JSON (1 * MIB) /* in a frame from the helper */
 #define MUX_MAX_CHANNELS 1024        /* that the daemon may have open */
@@ -44,9 +44,10 @@ typedef enum MuxRole {
 
 Mux *mux_new(MuxRole role, const MuxHandlers *handlers, void *context, Error **error);
 void mux_free(Mux *mux);
-/* Takes over the bulk disk, before the stream: a file of MUX_BULK_SIZE that the daemon writes and the helper
- * reads. Unless both sides have it, all data goes over the stream. */
-void mux_set_bulk_disk(Mux *mux, int fd);
+/* Before the stream: takes over a VM's bulk file, of twice MUX_BULK_HALF. The helper has it as a disk, and
+ * may have its first half mapped at `shared` too. Unless both sides have it, all data goes over the stream.
+ */
+void mux_set_bulk(Mux *mux, int fd, char *shared);
 /* Takes over fd as the byte stream, in place of any earlier one, and starts a session on it. */
 void mux_attach(Mux *mux, int fd);
 void mux_detach(Mux *mux);

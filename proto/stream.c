@@ -52,10 +52,9 @@ static void source_abandon(Source *source) {
     source_close(source);
 }
 
-/* Only in a VM: on the host, large pipes count against all of the user's programs. */
-static void grow_pipe(const Mux *mux, int fd) {
-    if (mux->role == MUX_HELPER_PORT)
-        fcntl(fd, F_SETPIPE_SZ, MUX_WIDE_WINDOW);
+/* Not on the host, where large pipes count against all of the user's programs. */
+static bool grow_pipe(const Mux *mux, int fd) {
+    return mux->role != MUX_DAEMON && fcntl(fd, F_SETPIPE_SZ, MUX_WIDE_WINDOW) > 0;
 }
 
 /* Returns as read() does. */
@@ -65,7 +64,7 @@ static ssize_t source_send(Source *source, size_t room) {
     Frame frame = {
         .type = FRAME_DATA, .channel = channel->id, .stream = (uint8_t)(source - channel->sources)};
     if (mux->bulk.free)
-        return bulk_send(mux, frame, source->watch.fd, room);
+        return bulk_send(mux, frame, source, room);
     ssize_t n = read(source->watch.fd, frame_begin(&mux->out), SMALLER(room, FRAME_MAX_PAYLOAD));
     frame.length = (size_t)n;
     if (n > 0)
@@ -118,7 +117,7 @@ static int source_receive_credit(Source *source, int64_t credit) {
         return 0;
     if (source->credit > MUX_WINDOW && !source->wide) {
         source->wide = true;
-        grow_pipe(source->watch.mux, source->watch.fd);
+        source->wide_pipe = grow_pipe(source->watch.mux, source->watch.fd);
     }
     watch_queue(&source->watch);
     return 0;

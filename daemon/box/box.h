@@ -40,8 +40,8 @@ typedef struct Backend {
     void (*booted)(Box *box);
     /* The stream of a box that an earlier daemon started, or -1 if it is not running. */
     int (*reconnect)(Box *box);
-    /* Optional: the running box's disk for mux_set_bulk_disk(), or -1. */
-    int (*open_bulk_disk)(Box *box);
+    /* Optional: the running box's file for mux_set_bulk(), or -1. */
+    int (*open_bulk)(Box *box);
     /* Ends it at once and waits until it is gone. Not running is no error. */
     int (*kill)(Box *box, Error **error);
     /* Optional: appends what may explain a failed start. */

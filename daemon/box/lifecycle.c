@@ -84,8 +84,8 @@ static int await_helper(Box *box, int timeout_ms, Error **error) {
 }
 
 static int connect_link(Box *box, int stream, Error **error) {
-    return link_connect(box->link, stream,
-                        box->backend->open_bulk_disk ? box->backend->open_bulk_disk(box) : -1, error);
+    return link_connect(box->link, stream, box->backend->open_bulk ? box->backend->open_bulk(box) : -1,
+                        error);
 }
 
 static int launch(Box *box, Error **error) {

@@ -72,13 +72,13 @@ Link *link_new(const LinkHandlers *handlers, void *context) {
     return link;
 }
 
-int link_connect(Link *link, int fd, int bulk_disk, Error **error) {
+int link_connect(Link *link, int fd, int bulk, Error **error) {
     static const MuxHandlers handlers = {on_session, on_open, on_lost};
     link_disconnect(link);
     Mux *mux = mux_new(MUX_DAEMON, &handlers, link, error);
     if (!mux) {
         close(fd);
-        fd_close(&bulk_disk);
+        fd_close(&bulk);
         return -1;
     }
     link->driver = xalloc(sizeof(Driver));
@@ -86,7 +86,7 @@ int link_connect(Link *link, int fd, int bulk_disk, Error **error) {
     link->connected = true;
     uv_poll_init(uv_default_loop(), &link->driver->poll, mux_fd(mux));
     uv_poll_start(&link->driver->poll, UV_READABLE, drive);
-    mux_set_bulk_disk(mux, bulk_disk);
+    mux_set_bulk(mux, bulk, NULL);
     mux_attach(mux, fd);
     return 0;
 }

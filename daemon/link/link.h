@@ -22,8 +22,8 @@ typedef struct LinkHandlers {
 
 Link *link_new(const LinkHandlers *handlers, void *context);
 void link_free(Link *link);
-/* Takes over fd and the bulk disk (or -1), and greets the helper. */
-int link_connect(Link *link, int fd, int bulk_disk, Error **error);
+/* Takes over fd and the bulk file (or -1), and greets the helper. */
+int link_connect(Link *link, int fd, int bulk, Error **error);
 void link_disconnect(Link *link);
 bool link_connected(const Link *link);
 /* Why the daemon dropped the stream, or NULL if it simply ended. */

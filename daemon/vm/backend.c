@@ -6,6 +6,7 @@
 #include "daemon/box/store.h"
 #include "proto/file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -90,15 +91,18 @@ static int connect_sockets(Box *box, Error **error) {
     return fd_take(&stream);
 }
 
-static int make_bulk_disk(Box *box, Error **error) {
+static int make_bulk_file(Box *box, Error **error) {
     AUTO_FREE char *path = domain_file(box->id, "bulk");
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    return fd < 0 || ftruncate(fd, MUX_BULK_SIZE) < 0 ? error_errno(error, "cannot make %s", path) : 0;
+    /* Allocated now, because QEMU maps it and would die of a full disk later. */
+    return fd < 0 || (errno = posix_fallocate(fd, 0, 2 * MUX_BULK_HALF))
+               ? error_errno(error, "cannot make %s", path)
+               : 0;
 }
 
-static int vm_open_bulk_disk(Box *box) {
+static int vm_open_bulk(Box *box) {
     AUTO_FREE char *path = domain_file(box->id, "bulk");
-    return open(path, O_WRONLY | O_CLOEXEC);
+    return open(path, O_RDWR | O_CLOEXEC);
 }
 
 static void announce(Box *box) {
@@ -142,7 +146,7 @@ static int vm_start(Box *box, Error **error) {
     AUTO_FREE char *xml = vm_end(box->id, error) < 0 ? NULL : domain_xml(box, error);
     AUTO_FREE char *type = NULL;
     AUTO_ERROR Error *cause = NULL;
-    if (!xml || vm_mark_paused(box, error) < 0 || make_bulk_disk(box, error) < 0)
+    if (!xml || vm_mark_paused(box, error) < 0 || make_bulk_file(box, error) < 0)
         return -1;
     if (virt_create(xml, &type, &cause) < 0)
         return json_get(box_disk(box), "memory") && blames_memory(cause->message)
@@ -202,7 +206,7 @@ BOX_BACKEND(vm_backend) = {
     .start = vm_start,
     .booted = template_save,
     .reconnect = vm_reconnect,
-    .open_bulk_disk = vm_open_bulk_disk,
+    .open_bulk = vm_open_bulk,
     .kill = vm_kill,
     .explain = console_explain,
     .status = vm_status,

@@ -161,14 +161,30 @@ static void add_system(xmlNode *domain, const Architecture *architecture, Json *
     XML_TEXT(domain, "on_reboot", "destroy");
 }
 
-/* libvirt restores memory only into the domain that it came from; QEMU itself has no such rule. */
+static void add_option(xmlNode *line, const char *name, const char *value) {
+    XML_ADD(line, "arg", "value", name);
+    XML_ADD(line, "arg", "value", value);
+}
+
+/* libvirt's own element for this would put the file in /dev/shm, where other users could read it. */
+static void add_bulk_memory(xmlNode *line, Box *box) {
+    AUTO_FREE char *path = domain_file(box->id, "bulk");
+    AUTO_JSON Json *object = JSON_OBJECT("qom-type", "memory-backend-file", "id", "bulk", "mem-path", path);
+    json_set_int(object, "size", MUX_BULK_HALF);
+    json_set_bool(object, "share", true);
+    add_option(line, "-object", json_text(object));
+    add_option(line, "-device", "ivshmem-plain,memdev=bulk,master=on,bus=pcie.0,addr=0xa");
+}
+
 static void add_arguments(xmlNode *domain, Box *box) {
     AUTO_FREE char *pid = domain_file(box->id, "pid");
-    bool memory = json_get(box_disk(box), "memory");
-    const char *const arguments[] = {"-pidfile", pid, memory ? "-loadvm" : NULL, MEMORY_TAG, NULL};
     xmlNode *line = add_in_namespace(domain, QEMU_NAMESPACE, "qemu", "commandline");
-    for (const char *const *argument = arguments; *argument; argument++)
-        XML_ADD(line, "arg", "value", *argument);
+    add_option(line, "-pidfile", pid);
+    /* libvirt restores memory only into the domain that it came from; QEMU itself has no such rule. */
+    if (json_get(box_disk(box), "memory"))
+        add_option(line, "-loadvm", MEMORY_TAG);
+    if (json_flag(box_disk(box), "machine.bulkMemory"))
+        add_bulk_memory(line, box);
 }
 
 /* With this capability libvirt asks a new QEMU about some 300 CPU features one by one, which takes longer

@@ -80,7 +80,8 @@ static char *command_line(Json *boot, const char *accel) {
      * own users protects nothing that matters here: its user has sudo. */
     if (streq(accel, "tcg"))
         strv_add(&words, "norandmaps", "mitigations=off", "rodata=off", "init_on_alloc=0", "no_timer_check",
-                 "tsc=reliable", "rcupdate.rcu_expedited=1", "cryptomgr.notests");
+                 "tsc=reliable", "rcupdate.rcu_expedited=1", "cryptomgr.notests", "hardened_usercopy=off",
+                 "cgroup.memory=nokmem,nosocket");
     json_strv(boot, "cmdline", &words);
     return strv_join(&words, " ");
 }
@@ -111,6 +112,9 @@ Json *machine_plan(Box *box, Error **error) {
                  json_int(box_setting(box, "vm.cores"), NULL, SMALLER(DEFAULT_CORES, cores)));
     json_set_int(machine, "memoryMiB", memory);
     json_set_bool(machine, "bulkDisk", true);
+    /* Under KVM the guest would map it with other caching than the host, which not every CPU keeps coherent.
+     */
+    json_set_bool(machine, "bulkMemory", streq(accel, "tcg"));
     json_share(machine, boot, "kernel");
     json_share(machine, boot, "initrd");
     json_share(machine, boot, "storeImage");
