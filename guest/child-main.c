@@ -35,17 +35,17 @@ static bool serve(const GuestOp *op, Json *request) {
     if (run_op(op, request, result, &error) < 0)
         json_set_str(result, "error", error ? error->message : "failed");
     bool again = op->reusable && left_nothing();
-    for (int fd = 0; again && fd < CHILD_STREAMS; fd++)
-        close(fd);
     AUTO_FREE char *line = strf("%.*s%s\n", again, &(char){CHILD_WAITS}, json_text(result));
     return fd_write_all(PARENT_FD, line, strlen(line)) == 0 && again;
 }
 
-/* The standard descriptors are closed, so the request's own arrive in their place. */
+/* The request's descriptors arrive in the lowest free places, which are those of the standard streams. */
 static Json *next_request(void) {
     static char text[CHILD_MAX_REQUEST];
     int fds[SOCKET_MAX_FDS];
     size_t length = 0, count = 0;
+    for (int fd = 0; fd < CHILD_STREAMS; fd++)
+        close(fd);
     while (!length || text[length - 1]) {
         ssize_t n = socket_receive(PARENT_FD, text + length, sizeof(text) - length, fds, &count);
         if (n <= 0)

@@ -77,11 +77,6 @@ static int become_command(Launch *launch) {
             if (fchown(fd, launch->account.uid, (gid_t)-1) < 0)
                 break;
     }
-    if (getuid() == 0) {
-        /* The helper is exempt from the out-of-memory killer; commands must not be. */
-        AUTO_CLOSE int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-        fd_write_all(score, "0", 1);
-    }
     if (account_enter(&launch->account, &launch->error) < 0)
         return 125;
     if (chdir(launch->cwd) < 0) {
@@ -99,7 +94,17 @@ static int become_command(Launch *launch) {
     return missing ? EXIT_NOT_FOUND : 126;
 }
 
+/* In a VM the helper is exempt from the out-of-memory killer; commands must not inherit that. */
+static void set_oom_score(const char *value) {
+    static int score = -1;
+    if (score < 0 && getuid() == 0)
+        score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    if (score >= 0)
+        fd_write_all(score, value, strlen(value));
+}
+
 static pid_t launch_start(Launch *launch) {
+    set_oom_score("0");
     char **own = environ;
     environ = launch->environment.items; /* execvp() searches this PATH */
     /* Copying page tables is a large part of a short command's cost. Nothing else runs in this process, so
@@ -108,6 +113,9 @@ static pid_t launch_start(Launch *launch) {
     if (pid == 0)
         _exit(become_command(launch)); // NOLINT(clang-analyzer-unix.Vfork)
     environ = own;
+    int failure = errno;
+    set_oom_score("-1000");
+    errno = failure;
     return pid;
 }
 

@@ -10,6 +10,7 @@
 enum {
     OUT_CONGESTED = 128 * KIB, /* sources pause here, so that a new command does not queue behind bulk data */
     OUT_LIMIT = 32 * MIB,      /* reached only by a peer that never reads */
+    OUT_WORTH_A_WRITE = 4 * KIB,
     ROUNDS = 8,
     MAX_VALUES = 32768,   /* in a text from the helper */
     MAX_OWN_VALUES = 256, /* the same, on a channel that the helper opened */
@@ -277,7 +278,9 @@ void mux_run(Mux *mux, int timeout_ms) {
         if (mux->readable)
             read_stream(mux);
         run_ready(mux);
-        write_stream(mux);
+        /* Each write costs a VM an exit, so a command's last output and its result share one. */
+        if (!list_first(&mux->ready) || mux->out.length >= OUT_WORTH_A_WRITE || round == ROUNDS - 1)
+            write_stream(mux);
     }
     mux->running = false;
     bulk_pace(mux);

@@ -14,8 +14,8 @@ IDLE_SECONDS = 10
 
 
 def commands(bench: Bench, box: Box, shared_ssh: list[str]) -> None:
-    ours = bench.time(bench.command(box, box.argv("exec", "--", "true")), 60)
-    shared = bench.time(bench.command(box, [*shared_ssh, "true"]), 30)
+    ours = bench.time(bench.command(box, box.argv("exec", "--", "true")), 300)
+    shared = bench.time(bench.command(box, [*shared_ssh, "true"]), 100)
     new = bench.time(bench.command(box, [*bench.ssh(box), "true"]), 9)
     bench.faster("exec -- true", ours, "ssh, ControlMaster", shared, by=4)
     bench.faster("exec -- true", ours, "a new ssh", new, by=30)

@@ -75,13 +75,12 @@ def shell_of(process: Any) -> Iterator[Shell]:
 
 
 @contextlib.contextmanager
-def peer_shell(bench: Bench, host: Host) -> Iterator[Shell]:
-    """The same kernel, CPU model, cores and memory as the box, with a virtio network card."""
+def peer_shell(bench: Bench, host: Host, box_cmdline: str) -> Iterator[Shell]:
+    """The same kernel and its parameters, CPU model, cores and memory as the box, with a virtio network card."""
     image = CACHE / "agentbox/bench/stock-debian"
     if not image.exists():
         subprocess.run([Path(__file__).with_name("stock-debian.sh"), image], check=True, stdout=2)
     arm, kvm = platform.machine() == "aarch64", bench.accelerator == "KVM"
-    words = "" if kvm else "norandmaps mitigations=off init_on_alloc=0 tsc=reliable"
     argv = [
         f"qemu-system-{platform.machine()}",
         "-nodefaults",
@@ -110,7 +109,7 @@ def peer_shell(bench: Bench, host: Host) -> Iterator[Shell]:
         "file=root.qcow2,if=virtio,snapshot=on",
         "-append",
         f"console={'ttyAMA0' if arm else 'ttyS0'} root=/dev/vda rw quiet panic=-1 init=/bin/sh "
-        f"net.ifnames=0 {words}",
+        f"net.ifnames=0 {box_cmdline}",
     ]
     with shell_of(host.popen(argv, cwd=image, stdin=subprocess.PIPE, stdout=subprocess.PIPE)) as shell:
         next(line for line in shell.output if b"job control" in line)
@@ -144,7 +143,7 @@ def outbound(bench: Bench, host: Host, box: Box, http: int, https: int) -> None:
 
     with shell_of(
         box.popen("exec", "--", "sh", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    ) as ours, peer_shell(bench, host) as theirs:
+    ) as ours, peer_shell(bench, host, box.sh("cat /proc/cmdline").strip()) as theirs:
         for shell in (ours, theirs):
             shell.run(f"{trust}\ncurl --version >/dev/null")
         peer_times = {}

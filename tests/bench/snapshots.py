@@ -84,9 +84,10 @@ def time_virsh(bench: Bench, box: Box, boot_time: float) -> tuple[float, float]:
         command(f"create {xml}")
         time.sleep(3 * boot_time)
         saves, restores = [], []
-        for _ in range(1 if bench.quick else 3):
-            saves.append(bench.time(lambda: command(f"save peer {name}/memory"), 1))
-            restores.append(bench.time(lambda: command(f"restore {name}/memory"), 1))
+        # Each to a file of its own, as our snapshots are.
+        for memory in (f"{name}/memory{number}" for number in range(1 if bench.quick else 5)):
+            saves.append(bench.time(lambda: command(f"save peer {memory}"), 1))
+            restores.append(bench.time(lambda: command(f"restore {memory}"), 1))
         return sorted(saves)[len(saves) // 2], sorted(restores)[len(restores) // 2]
 
 
