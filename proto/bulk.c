@@ -10,6 +10,8 @@
  */
 #include "proto/mux-private.h"
 
+#include "proto/file.h"
+
 #include <endian.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -95,7 +97,7 @@ static bool seal_slot(Mux *mux, char *data, size_t length) {
 /* A pipe is locked while it is read, so its pages are taken out first and its writer goes on meanwhile. */
 static ssize_t read_aside(Bulk *bulk, int pipe, char *data, size_t room) {
     ssize_t n = splice(pipe, NULL, bulk->scratch[1], NULL, room, SPLICE_F_NONBLOCK);
-    return n > 0 ? read(bulk->scratch[0], data, (size_t)n) : n;
+    return n > 0 ? fd_read_full(bulk->scratch[0], data, (size_t)n) : n;
 }
 
 ssize_t bulk_send(Mux *mux, Frame frame, const Source *source, size_t room) {

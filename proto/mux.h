@@ -44,8 +44,9 @@ typedef enum MuxRole {
 
 Mux *mux_new(MuxRole role, const MuxHandlers *handlers, void *context, Error **error);
 void mux_free(Mux *mux);
-/* Before the stream: takes over a VM's bulk file, of twice MUX_BULK_HALF. The helper has it as a disk, and
- * may have its first half mapped at `shared` too. Unless both sides have it, all data goes over the stream.
+/* Before the stream: takes over a VM's bulk file, of twice MUX_BULK_HALF. The helper has it as a disk, opened
+ * with O_DIRECT, and may have its first half mapped at `shared` too. Unless both sides have it, all data goes
+ * over the stream.
  */
 void mux_set_bulk(Mux *mux, int fd, char *shared);
 /* Takes over fd as the byte stream, in place of any earlier one, and starts a session on it. */

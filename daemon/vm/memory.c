@@ -28,28 +28,6 @@ static int pause_vm(Box *box, Error **error) {
     return vm_mark_paused(box, error) < 0 ? -1 : virt_pause(box->id, error);
 }
 
-int vm_resume(Box *box, Error **error) {
-    AUTO_FREE char *marker = domain_file(box->id, "paused");
-    AUTO_FREE char *memory = xstrdup(json_str(box_disk(box), "memory"));
-    /* It would no longer match the disk, so the record forgets it before the guest can write. */
-    json_object_object_del(box_disk(box), "memory");
-    if (memory && box_save(box, error) < 0) {
-        json_set_str(box_disk(box), "memory", memory);
-        return -1;
-    }
-    int was_paused = virt_leave_memory(box->id, error) < 0 ? -1 : virt_resume(box->id, error);
-    if (was_paused < 0)
-        return -1;
-    if (was_paused)
-        box_set_clock(box);
-    unlink(marker);
-    if (memory) {
-        template_return_memory(memory);
-        store_want_sweep();
-    }
-    return 0;
-}
-
 static bool holds_unknown_layer(pid_t qemu, const char *xml) {
     AUTO_FREE char *folder = strf("/proc/%d/fd", qemu);
     AUTO_STRV Strv fds = {0};
@@ -66,19 +44,47 @@ static bool holds_unknown_layer(pid_t qemu, const char *xml) {
 }
 
 /* libvirt may have died between a change of layer and its note of that, and the guest would then write to a
- * file that is about to be freed. The disk was flushed before the pause, so ending the VM loses no write. */
-int vm_recover(Box *box, Error **error) {
-    AUTO_FREE char *marker = domain_file(box->id, "paused");
-    if (!file_exists(marker))
-        return vm_resume(box, error);
-    AUTO_FREE char *xml = virt_leave_memory(box->id, error) < 0 ? NULL : virt_live_xml(box->id, error);
-    if (!xml)
-        return -1;
-    if (!holds_unknown_layer(vm_pid(box->id), xml))
-        return vm_resume(box, error);
+ * file that is about to be freed. Ending the VM costs only what it could not flush before the pause. */
+static int check_layers(Box *box, Error **error) {
+    AUTO_FREE char *xml = virt_live_xml(box->id, error);
+    if (!xml || !holds_unknown_layer(vm_pid(box->id), xml))
+        return xml ? 0 : -1;
     progress_notice(&box->progress,
                     "libvirt lost track of the VM's disk, so the box will boot from it again");
     return vm_end(box->id, error) < 0 ? -1 : error_kind(error, "stopped", "the box had to be switched off");
+}
+
+static int resume(Box *box, bool after_failure, Error **error) {
+    AUTO_FREE char *marker = domain_file(box->id, "paused");
+    AUTO_FREE char *memory = xstrdup(json_str(box_disk(box), "memory"));
+    /* It would no longer match the disk, so the record forgets it before the guest can write. */
+    json_object_object_del(box_disk(box), "memory");
+    if (memory && box_save(box, error) < 0) {
+        json_set_str(box_disk(box), "memory", memory);
+        return -1;
+    }
+    if (virt_leave_memory(box->id, error) < 0 ||
+        (after_failure && file_exists(marker) && check_layers(box, error) < 0))
+        return -1;
+    int was_paused = virt_resume(box->id, error);
+    if (was_paused < 0)
+        return -1;
+    if (was_paused)
+        box_set_clock(box);
+    unlink(marker);
+    if (memory) {
+        template_return_memory(memory);
+        store_want_sweep();
+    }
+    return 0;
+}
+
+int vm_resume(Box *box, Error **error) {
+    return resume(box, false, error);
+}
+
+int vm_recover(Box *box, Error **error) {
+    return resume(box, true, error);
 }
 
 /* So that the disk alone is whole, should the memory never load. */

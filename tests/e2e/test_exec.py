@@ -96,6 +96,30 @@ def test_timeout_ends_the_whole_tree(box):
     assert not running(box, "602")
 
 
+def test_a_command_inherits_nothing_from_the_last(box):
+    state = "ls /proc/$$/fd; grep ^Sig[BI] /proc/self/status; cat /proc/self/oom_score_adj; umask; echo $A"
+    first = box.sh(state)
+    box.run("exec", "-e", "A=1", "-c", "umask 77; exec 9</dev/null")
+    assert box.sh(state) == first
+    box.sh("sleep 7707 >/dev/null 2>&1 &")
+    box.run("exec", "--timeout", "0.2", "--", "sleep", "60", check=124)
+    assert running(box, "7707")
+
+
+@pytest.mark.parametrize("name", ["STOP", "TERM", "KILL"])
+def test_a_signal_to_the_waiting_supervisor_harms_no_command(box, name):
+    with box.popen("exec", *["--root"] * (box.backend == "vm"), "--", "sh", stdin=PIPE, stdout=PIPE) as other:
+        other.stdin.write(b"echo\n")
+        other.stdin.flush()
+        other.stdout.readline()
+        supervisor = int(box.sh("echo $PPID"))
+        assert int(box.sh("echo $PPID")) == supervisor
+        other.stdin.write(f"kill -{name} {supervisor}; sleep 0.2; echo $?\n".encode())
+        other.stdin.flush()
+        assert other.stdout.readline() == b"0\n"
+        assert box.sh("echo fine") == "fine\n"
+
+
 def test_a_slow_reader_gets_every_byte_and_stalls_nobody(box):
     block, count = os.urandom(1 << 20), 1024
     sent, received = hashlib.md5(), hashlib.md5()

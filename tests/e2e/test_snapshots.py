@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from harness import Host, RpcError, spare_cache, wait_until
@@ -61,6 +62,38 @@ def test_a_wrecked_box_is_restored_and_its_forks_diverge(project):
     assert [fork.sh("cat file") for fork in forks] == ["two\na\n", "two\nb\n", "two\nc\n"]
     forks[2].run("restart")
     assert forks[2].sh("cat file") == "two\nc\n"
+
+
+def test_a_transfer_goes_on_through_a_fork_and_the_twin_can_make_its_own(project):
+    box = project()
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as source:
+        with box.popen("exec", "--", "cat", stdin=source.stdout, stdout=subprocess.PIPE) as client:
+            block = b"y\n" * (1 << 20)
+            assert client.stdout.read(len(block)) == block
+            with box.popen("fork", "twin") as fork:
+                while fork.poll() is None:
+                    assert client.stdout.read(len(block)) == block
+            assert client.stdout.read(len(block)) == block and fork.returncode == 0
+    data = os.urandom(8 << 20)
+    assert box.sibling("twin").exec("cat", input=data, text=False).stdout == data
+
+
+def test_a_vm_whose_disk_libvirt_lost_track_of_boots_again(own_host):
+    box = own_host.project()
+    box.sh("echo written > ~/file; sync")
+    status, run = box.status(), Path(own_host.json("daemon", "status")["run"])
+    own_host.run("daemon", "stop")
+    # As libvirt leaves it when it dies while it changes layers: paused, with a file that only QEMU knows.
+    stray = own_host.root / "stray.qcow2"
+    stray.write_bytes(bytes(512))
+    add = json.dumps({"driver": "file", "node-name": "stray", "filename": str(stray)})
+    uri = f"qemu:///embed?root={run}/libvirt" if (run / "libvirt").exists() else "qemu:///session"
+    name = f"agentbox-{status['id']}"
+    own_host.command("virsh", "-c", uri, "suspend", name)
+    own_host.command("virsh", "-c", uri, "qemu-monitor-command", name, "blockdev-add", add)
+    (run / f"{status['id']}.paused").touch()
+    assert box.sh("cat ~/file") == "written\n" and box.status()["pid"] != status["pid"]
+    assert "lost track" in box.run("logs").stdout
 
 
 def test_snapshots_of_files(project, backend):
@@ -168,7 +201,11 @@ def test_a_template_holds_nothing_of_the_box_that_made_it(vm, project):
     template = json.loads(
         (box.host.state / "templates" / record(box)["disk"]["template"] / "template.json").read_text()
     )
-    for name in [template["disk"]["memory"], template["disk"]["layers"][-1]]:
+    # The copy that the last box loaded, after it was suspended and woken with memory of its own.
+    spare = template["disk"]["memory"].replace(".memory", ".spare")
+    box.run("suspend")
+    box.exec("true")
+    for name in [template["disk"]["memory"], spare, template["disk"]["layers"][-1]]:
         content = (box.host.state / "store" / name).read_bytes()
         assert b"test@example.invalid" not in content and b'agentbox/ssh/host_key","text' not in content
 

@@ -6,10 +6,11 @@
 #include "proto/frame.h"
 #include "proto/mux.h"
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-static const char letters[] = "?omepadfcs"; /* by FrameType */
+static const char letters[] = "?omepadfcslb"; /* by FrameType */
 
 typedef struct Slot {
     Channel *channel;
@@ -18,7 +19,7 @@ typedef struct Slot {
 
 typedef struct Rig {
     Mux *mux;
-    int helper;
+    int helper, bulk;
     uint32_t tag;
     Slot slots[8];
 } Rig;
@@ -92,6 +93,9 @@ static void step(Rig *rig, const char *line, size_t length) {
     } else if (*line == 't') { /* a tag, then any bytes */
         buf_add(&bytes, &rig->tag, sizeof(rig->tag));
         buf_add(&bytes, frame.payload, frame.length);
+    } else if (*line == '#') { /* stamps the first slot, with the channel's digit as its number */
+        uint32_t stamp[] = {frame.channel, rig->tag};
+        CHECK(pwrite(rig->bulk, stamp, sizeof(stamp), 512 - sizeof(stamp)) > 0);
     } else if (*line == 'g') {
         listen_and_greet(rig);
     } else if (*line == '+') { /* from here on, the daemon's side acts */
@@ -128,6 +132,9 @@ static void run(char *input, size_t length) {
         rig.slots[i].socket = -1;
     CHECK(io_socketpair(pair, NULL) == 0 && (rig.mux = mux_new(MUX_DAEMON, &handlers, &rig, NULL)));
     rig.helper = pair[0];
+    rig.bulk = memfd_create("bulk", 0);
+    CHECK(ftruncate(rig.bulk, 2 * MUX_BULK_HALF) == 0);
+    mux_set_bulk(rig.mux, rig.bulk, NULL);
     mux_attach(rig.mux, pair[1]);
     listen_and_greet(&rig);
     size_t size;

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@ typedef struct Side {
 
 static Side host, guest;
 static int raw = -1; /* the guest's end of the stream */
+static char *bulk;   /* the bulk file, mapped */
 
 static void on_session(void *context, bool up) {
     Side *side = context;
@@ -82,6 +84,8 @@ static int disconnect(UNUSED void **state) {
     json_clear(&host.json);
     json_clear(&guest.json);
     fd_close(&raw);
+    if (bulk)
+        munmap(TAKE(bulk), 2 * MUX_BULK_HALF);
     return 0;
 }
 
@@ -93,12 +97,12 @@ static Channel *open_channel(const char *text) {
     return channel;
 }
 
-/* A stream from the guest: the test writes to *in and reads *out. */
-static void make_stream(Channel *channel, unsigned stream, int *in, int *out) {
+/* The test writes to *in and reads *out. */
+static void make_stream(Channel *sender, Channel *receiver, unsigned stream, int *in, int *out) {
     int from[2], to[2];
     assert_int_equal(pipe2(from, O_NONBLOCK) | pipe2(to, O_NONBLOCK), 0);
-    channel_set_source(guest.channel, stream, from[0]);
-    channel_set_sink(channel, stream, to[1]);
+    channel_set_source(sender, stream, from[0]);
+    channel_set_sink(receiver, stream, to[1]);
     *in = from[1];
     *out = to[0];
 }
@@ -131,8 +135,8 @@ TEST(a_large_request_arrives_whole) {
 TEST(a_stalled_stream_is_bounded_and_blocks_no_other) {
     Channel *channel = open_channel("x");
     AUTO_CLOSE int in = -1, out = -1, error_in = -1, error_out = -1;
-    make_stream(channel, 0, &in, &out);
-    make_stream(channel, 1, &error_in, &error_out);
+    make_stream(guest.channel, channel, 0, &in, &out);
+    make_stream(guest.channel, channel, 1, &error_in, &error_out);
     size_t written = fill(in);
     assert_in_range(written, MUX_WINDOW, 2 * MUX_WINDOW);
     assert_int_equal(write(error_in, "abc", 3), 3);
@@ -196,7 +200,9 @@ TEST(a_guest_that_breaks_a_rule_loses_its_session) {
     const Frame lies[] = {
         {.type = FRAME_OPEN, .channel = 3, .payload = "{}", .length = 2},
         {.type = FRAME_OPEN, .channel = 2, .payload = "[]", .length = 2},
-        {.type = FRAME_CREDIT, .channel = 1, .payload = "\1\0\0\0", .length = 4},
+        {.type = FRAME_CREDIT, .channel = 1, .payload = "\0\0\x10\0", .length = 4},
+        {.type = FRAME_SLOTS, .payload = "\3\0\0\0", .length = 4},
+        {.type = FRAME_BULK, .channel = 1, .payload = "\1\0\0\0", .length = 4},
         {.type = FRAME_CREDIT, .channel = 1},
         {.type = FRAME_DATA, .channel = 1, .stream = 2},
         {.type = FRAME_DATA, .channel = 1, .payload = big, .length = sizeof(big)},
@@ -229,6 +235,95 @@ TEST(a_guest_has_a_limit_of_channels_and_of_restarts) {
     assert_true(host.lost);
 }
 
+/* Gives both sides a bulk file, and starts a new session. */
+static void add_bulk_file(bool shared) {
+    char path[] = "bulk-XXXXXX";
+    int file = mkstemp(path), disk = open(path, O_RDONLY | O_DIRECT);
+    unlink(path);
+    assert_int_equal(ftruncate(file, 2 * MUX_BULK_HALF), 0);
+    bulk = mmap(NULL, 2 * MUX_BULK_HALF, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    mux_set_bulk(host.mux, file, NULL);
+    mux_set_bulk(guest.mux, disk, shared ? bulk : NULL);
+    static char sector[512] __attribute__((aligned(4096)));
+    if (pread(disk, sector, sizeof(sector), 0) < 0)
+        skip();
+    int pair[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
+    mux_attach(guest.mux, pair[1]);
+    mux_attach(host.mux, pair[0]);
+    settle();
+}
+
+/* In pieces of every size, with a reader that keeps falling behind. */
+static void expect_intact(int in, int out) {
+    enum { TOTAL = 12 * MIB };
+    AUTO_FREE char *sent = xalloc(TOTAL), *got = xalloc(TOTAL);
+    for (uint32_t i = 0; i < TOTAL / sizeof(i); i++)
+        memcpy(sent + i * sizeof(i), &i, sizeof(i));
+    fcntl(in, F_SETPIPE_SZ, MIB);
+    size_t written = 0, received = 0;
+    for (size_t turn = 1; received < TOTAL; turn++) {
+        assert_in_range(turn, 1, 10000);
+        size_t piece = turn * 104729 % (turn % 3 ? 700 * KIB : 5 * KIB);
+        ssize_t n = write(in, sent + written, SMALLER(piece, TOTAL - written));
+        written += (size_t)LARGER(n, 0);
+        mux_run(host.mux, 0);
+        mux_run(guest.mux, 0);
+        n = turn / 20 % 2 ? 0 : read(out, got + received, TOTAL - received);
+        received += (size_t)LARGER(n, 0);
+    }
+    assert_memory_equal(got, sent, TOTAL);
+}
+
+static bool is_blank(const char *half) {
+    return !half[0] && memcmp(half, half + 1, MUX_BULK_HALF - 1) == 0;
+}
+
+TEST(large_data_crosses_the_bulk_file_intact) {
+    for (int shared = 0; shared < 2; shared++) {
+        disconnect(NULL);
+        connect_both(NULL);
+        add_bulk_file(shared);
+        Channel *channel = open_channel("x");
+        AUTO_CLOSE int in = -1, out = -1, guest_in = -1, guest_out = -1;
+        make_stream(channel, guest.channel, 0, &in, &guest_out);
+        make_stream(guest.channel, channel, 0, &guest_in, &out);
+        expect_intact(in, guest_out);
+        expect_intact(guest_in, out);
+        assert_false(is_blank(bulk + MUX_BULK_HALF));
+        assert_int_equal(is_blank(bulk), !shared);
+    }
+}
+
+TEST(a_slot_of_another_file_is_not_taken_for_data) {
+    add_bulk_file(false);
+    Channel *channel = open_channel("x");
+    AUTO_CLOSE int in = -1, out = -1;
+    make_stream(channel, guest.channel, 0, &in, &out);
+    expect_intact(in, out);
+    static const char block[64 * KIB];
+    assert_int_equal(write(in, block, sizeof(block)), sizeof(block));
+    mux_run(host.mux, 0);
+    memset(bulk, 0, 2 * MUX_BULK_HALF);
+    mux_run(guest.mux, 0);
+    assert_false(guest.up);
+    assert_int_equal(read(out, &(char){0}, 1), 0);
+}
+
+TEST(a_guest_cannot_name_more_slots_than_there_are) {
+    mux_set_bulk(host.mux, memfd_create("bulk", 0), NULL);
+    uint32_t tag = greet();
+    send_raw(tag, (Frame){.type = FRAME_SLOTS, .payload = "\2\0\0\0", .length = 4});
+    for (size_t count = 2; count <= 3; count++) {
+        AUTO_BUF Buf flood = {0};
+        for (size_t i = 0; i < count; i++)
+            frame_add(&flood, tag, &(Frame){FRAME_BULK, 1, 0, "\0\0\1\0", 4});
+        assert_int_equal(write(raw, flood.data, flood.length), flood.length);
+        settle();
+        assert_int_equal(host.up, count == 2);
+    }
+}
+
 int main(void) {
     signal(SIGPIPE, SIG_IGN);
     const struct CMUnitTest tests[] = {
@@ -240,6 +335,11 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_guest_that_breaks_a_rule_loses_its_session, connect_host,
                                         disconnect),
         cmocka_unit_test_setup_teardown(a_guest_has_a_limit_of_channels_and_of_restarts, connect_host,
+                                        disconnect),
+        cmocka_unit_test_setup_teardown(large_data_crosses_the_bulk_file_intact, connect_both, disconnect),
+        cmocka_unit_test_setup_teardown(a_slot_of_another_file_is_not_taken_for_data, connect_both,
+                                        disconnect),
+        cmocka_unit_test_setup_teardown(a_guest_cannot_name_more_slots_than_there_are, connect_host,
                                         disconnect),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
