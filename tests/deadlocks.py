@@ -1,5 +1,5 @@
-"""A pytest plugin. GCC 12's ASan does not guard its allocator at a fork, so a child of libvirt's embedded driver
-can deadlock. Such a child is ended, and the test that this breaks is reported as skipped."""
+"""A pytest plugin. GCC 12's ASan does not guard its allocator at a fork, so a child of libvirt's embedded
+driver can deadlock. Such a child is ended, and the test that this breaks is reported as skipped."""
 import contextlib
 import os
 import threading

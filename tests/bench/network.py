@@ -76,7 +76,7 @@ def shell_of(process: Any) -> Iterator[Shell]:
 
 @contextlib.contextmanager
 def peer_shell(bench: Bench, host: Host, box_cmdline: str) -> Iterator[Shell]:
-    """The same kernel and its parameters, CPU model, cores and memory as the box, with a virtio network card."""
+    """The same kernel, parameters, CPU model, cores and memory as the box, with a virtio network card."""
     image = CACHE / "agentbox/bench/stock-debian"
     if not image.exists():
         subprocess.run([Path(__file__).with_name("stock-debian.sh"), image], check=True, stdout=2)

@@ -4,6 +4,7 @@ import http.server
 import os
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,23 @@ def test_docker_starts_on_demand_and_runs_a_container_without_sudo(equipped):
     equipped.sh("docker import /tmp/root.tar cat && echo shared >/tmp/given")
     said = equipped.sh("id -un; docker run --rm -v /tmp/given:/given cat /bin/cat /given /proc/1/comm")
     assert said == "dev\nshared\ncat\n"
+
+
+def expect_the_bulk_file_in_use(box):
+    data, status = os.urandom(16 << 20), box.status()
+    assert box.exec("cat", input=data, text=False).stdout == data
+    bulk = Path(box.host.json("daemon", "status")["run"], status["id"] + ".bulk").read_bytes()
+    outward, inward = (bulk[start:][:32] in data for start in (12000, 12000 + (1 << 20)))
+    assert inward and outward == (status["accel"] == "tcg")
+
+
+def test_large_data_takes_the_bulk_file(vm):
+    expect_the_bulk_file_in_use(vm)
+
+
+@pytest.mark.slow
+def test_each_releases_kernel_can_use_the_bulk_file(equipped):
+    expect_the_bulk_file_in_use(equipped)
 
 
 @pytest.mark.slow

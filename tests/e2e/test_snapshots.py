@@ -70,7 +70,7 @@ def test_a_transfer_goes_on_through_a_fork_and_the_twin_can_make_its_own(project
         with box.popen("exec", "--", "cat", stdin=source.stdout, stdout=subprocess.PIPE) as client:
             block = b"y\n" * (1 << 20)
             assert client.stdout.read(len(block)) == block
-            with box.popen("fork", "twin") as fork:
+            with box.popen("fork", "twin", stderr=subprocess.DEVNULL) as fork:
                 while fork.poll() is None:
                     assert client.stdout.read(len(block)) == block
             assert client.stdout.read(len(block)) == block and fork.returncode == 0
