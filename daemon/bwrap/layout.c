@@ -2,14 +2,13 @@
 
 #include "daemon/base/paths.h"
 #include "daemon/box/box.h"
+#include "daemon/mounts/trail.h"
 #include "proto/file.h"
 #include "proto/sandbox.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { MAX_LINKS = 40 };
 
 static void add_private(Layout *layout, const char *real) {
     /* A service account's home may be /usr/sbin, and anyone may type `run` in /usr/lib. */
@@ -146,35 +145,12 @@ static void add_link(Layout *layout, const char *link, const char *target, const
 }
 
 char *layout_follow(Layout *layout, const char *path) {
-    if (*path != '/' || access(path, F_OK) < 0)
+    AUTO_TRAIL Trail trail = {0};
+    if (*path != '/' || access(path, F_OK) < 0 || trail_follow(path, &trail, NULL) < 0 || !trail.arrived)
         return NULL;
-    AUTO_FREE char *done = xstrdup(""); /* real */
-    AUTO_FREE char *todo = xstrdup(path);
-    const char *rest = todo;
-    for (int links = 0; *(rest += strspn(rest, "/"));) {
-        AUTO_FREE char *name = xstrndup(rest, strcspn(rest, "/"));
-        AUTO_FREE char *next = strf("%s/%s", done, name);
-        rest += strlen(name);
-        if (streq(name, "..") && *done)
-            *strrchr(done, '/') = '\0';
-        if (streq(name, "..") || streq(name, "."))
-            continue;
-        AUTO_FREE char *target = link_read(next);
-        if (!target) {
-            free(done);
-            done = TAKE(next);
-            continue;
-        }
-        if (++links > MAX_LINKS)
-            return NULL;
-        add_link(layout, next, target, rest);
-        if (*target == '/')
-            *done = '\0';
-        char *longer = strf("%s%s", target, rest);
-        free(todo);
-        rest = todo = longer;
-    }
-    return *done ? TAKE(done) : xstrdup("/");
+    for (size_t i = 0; i < trail.links.count; i++)
+        add_link(layout, trail.links.items[i], trail.targets.items[i], trail.rests.items[i]);
+    return TAKE(trail.end);
 }
 
 void layout_show(Layout *layout, const char *path) {

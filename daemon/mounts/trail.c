@@ -39,7 +39,10 @@ int trail_follow(const char *path, Trail *trail, Error **error) {
         if (!target)
             return error_errno(error, "cannot read the link %s", trail->end);
         AUTO_FREE char *folder = path_parent(trail->end);
-        rest = strf("%s/%s%s%s", *target == '/' ? "" : folder, target, rest ? "/" : "", rest ? rest : "");
+        AUTO_FREE char *left = rest ? strf("/%s", rest) : xstrdup("");
+        strv_add(&trail->targets, target);
+        strv_add(&trail->rests, left);
+        rest = strf("%s/%s%s", *target == '/' ? "" : folder, target, left);
         free(way);
         way = rest;
         free(trail->end);
@@ -52,6 +55,8 @@ int trail_follow(const char *path, Trail *trail, Error **error) {
 void trail_clear(Trail *trail) {
     strv_clear(&trail->folders);
     strv_clear(&trail->links);
+    strv_clear(&trail->targets);
+    strv_clear(&trail->rests);
     free(trail->end);
     *trail = (Trail){0};
 }

@@ -7,6 +7,7 @@
 
 typedef struct Trail {
     Strv folders, links; /* the real path of each that was passed */
+    Strv targets, rests; /* for each link: its text, and the way that was left after it ("" or "/...") */
     char *end;           /* the real path of the goal, or of the first step that is missing or no folder */
     mode_t type;         /* of end; 0 if it is missing */
     bool arrived;

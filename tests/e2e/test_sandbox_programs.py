@@ -91,6 +91,19 @@ def test_nothing_beside_a_program_is_shown(owner):
     assert run_with(owner, folders, text) == "tool\nlinked\nown\n"
 
 
+def test_each_link_on_the_way_to_a_program_is_there(owner):
+    ways = owner.home / "ways"
+    put(owner, ways / "real/1/bin/far", "#!/bin/sh\necho far", 0o755)
+    put(owner, ways / "real/1/key", "secret", 0o644)
+    for link, target in {"first": "./second/", "second": "deep/../1", "deep": ways / "real/1"}.items():
+        (ways / link).symlink_to(target)
+    (ways / "loop").symlink_to("loop")
+    text = f"far; cd {ways}; ls . real/1; readlink first second"
+    assert run_with(owner, [ways / "loop", ways / "first/bin"], text).split() == (
+        "far .: deep first real second real/1: bin ./second/ deep/../1".split()
+    )
+
+
 def test_a_tool_in_a_virtual_environment_starts(owner):
     environment = owner.home / ".local/share/pipx/venvs/tool"
     owner.command("/usr/bin/python3", "-m", "venv", "--without-pip", environment)
