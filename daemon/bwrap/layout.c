@@ -169,6 +169,14 @@ static bool open_to_all(const char *folder) {
            (streq(folder, "/") || open_to_all(parent));
 }
 
+bool layout_lets_read(const Layout *layout, const char *path) {
+    struct stat status;
+    AUTO_FREE char *parent = path_parent(path);
+    return layout_shows(layout, path) &&
+           (!layout->staged ||
+            (open_to_all(parent) && stat(path, &status) == 0 && (status.st_mode & S_IROTH)));
+}
+
 /* A project or a home may lie in a system folder: /opt/app, /usr/src/app, /usr/home/me. */
 static void cover_private(Layout *layout) {
     for (size_t i = 0; i < layout->private.count; i++) {

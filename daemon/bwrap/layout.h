@@ -40,6 +40,8 @@ void layout_add_file(Layout *layout, const char *dest, const char *text);
 char *layout_follow(Layout *layout, const char *path);
 /* Whether the box has this real path of the host. */
 bool layout_shows(const Layout *layout, const char *path);
+/* The same for a file, if the box's user may also read it. */
+bool layout_lets_read(const Layout *layout, const char *path);
 /* Whether a real path holds a private folder, or lies in one other than the home. */
 bool layout_is_private(const Layout *layout, const char *path);
 /* Shows a host path read-only in the same place, unless it is missing or private. */

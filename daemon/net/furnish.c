@@ -61,6 +61,11 @@ static int plan_trust(Net *net, Furniture *furniture, Error **error) {
         json_set_str(furniture->variables, readers[i], sandbox ? SANDBOX_BUNDLE : SYSTEM_BUNDLE);
     AUTO_FREE char *extra = strf("%s/extra-ca.pem", furniture->folder);
     json_set_str(furniture->variables, "NODE_EXTRA_CA_CERTS", extra);
+    /* With GnuTLS, wget reads none of those variables. */
+    if (sandbox) {
+        add_file(furniture, RUN_FOLDER "/wgetrc", "ca_certificate = " SANDBOX_BUNDLE "\n", "0644");
+        json_set_str(furniture->variables, "SYSTEM_WGETRC", RUN_FOLDER "/wgetrc");
+    }
     if (guest_is(net->box, "debian"))
         add_file(furniture, "/etc/ca-certificates/update.d/agentbox",
                  "#!/bin/sh\n# update-ca-certificates has just made the bundle anew.\n"

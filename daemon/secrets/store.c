@@ -68,7 +68,9 @@ int secret_check_hosts(Json *hosts, Json *normal, Error **error) {
             return error_set(error, "\"%s\" is no host name; a secret takes no presets", host);
         if (rule.port == 80 || str_after(host, "http://"))
             return error_set(error, "a secret is sent over HTTPS only");
-        if (rule.name ? rule.name[0] == '*' && !strchr(rule.name + 2, '.') : rule.prefix < 128)
+        /* On a secret's port the box must speak first, so "every port" would stall other protocols. */
+        if (rule.port == PORT_ANY ||
+            (rule.name ? rule.name[0] == '*' && !strchr(rule.name + 2, '.') : rule.prefix < 128))
             return error_set(error, "\"%s\" is too wide for a secret", host);
         AUTO_FREE char *text = rule_text(&rule);
         json_append(normal, json_object_new_string(text));

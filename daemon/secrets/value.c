@@ -2,6 +2,8 @@
 #include "daemon/secrets/secrets.h"
 
 #include "daemon/base/paths.h"
+#include "daemon/box/system.h"
+#include "daemon/bwrap/layout.h"
 #include "proto/file.h"
 
 #include <ctype.h>
@@ -32,7 +34,8 @@ char *secret_clean_value(const char *bytes, size_t length, Error **error) {
 
 typedef struct FileSource {
     char *path;
-    Strv shown; /* host paths that the box gets to see */
+    Strv shown;      /* host paths that the box gets to see */
+    Layout *sandbox; /* NULL for a VM */
     Buf content;
 } FileSource;
 
@@ -49,6 +52,12 @@ static int read_source(void *argument, Error **error) {
         if (shown && (path_below(real, shown) || path_below(source->path, shown)))
             return error_set(error, "%s lies in %s, which the box can read; move it out", source->path,
                              shown);
+    }
+    if (source->sandbox) {
+        layout_add_system(source->sandbox, NULL);
+        if (layout_lets_read(source->sandbox, real))
+            return error_set(error, "%s lies in a system folder, which a sandbox can read; move it out",
+                             source->path);
     }
     return file_read(real, 2 * MAX_VALUE, &source->content, error);
 }
@@ -67,7 +76,11 @@ static char *file_value(Box *box, const char *file, Error **error) {
         strv_take(&shown, host_path(box->project, json_str(mount, "hostPath") ?: "."));
     JSON_FOREACH (share, box_setting(box, "hostShares"))
         strv_take(&shown, host_path(paths.home, json_str(share, "hostPath") ?: box->project));
-    FileSource source = {path, shown};
+    AUTO_FREE char *home = xstrdup(json_str(box_setting(box, "user"), "home"));
+    AUTO_LAYOUT Layout layout = {0};
+    FileSource source = {path, shown, box_is_vm(box) ? NULL : &layout};
+    if (source.sandbox)
+        layout_init(&layout, home);
     int status = task_offload(read_source, &source, error);
     AUTO_BUF Buf content = source.content;
     return status < 0 ? NULL : secret_clean_value(buf_text(&content), content.length, error);

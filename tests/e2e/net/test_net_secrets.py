@@ -2,6 +2,7 @@ import base64
 import json
 import mmap
 import secrets
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -140,6 +141,12 @@ def test_large_bodies_head_requests_and_upgrades(sandbox, lab, value):
     assert answer.stdout.endswith(b"\r\n\r\n\x81\x01x" + b"*" * len(value))
 
 
+@pytest.mark.skipif(not shutil.which("wget", path="/usr/bin"), reason="wget is not installed")
+def test_wget_trusts_a_sandboxs_authority(lab_boxes, lab, value):
+    give(lab_boxes("bwrap"), value).sh(f'wget -O- --header "Key: $TOKEN" {API}')
+    assert lab.requests[0].headers["Key"] == value
+
+
 def test_git_with_a_token_as_its_password(sandbox, lab, value):
     box = give(sandbox(), value)
     box.sh(
@@ -204,6 +211,18 @@ def test_values_come_from_the_callers_variable_or_a_file(sandbox, lab, value):
     assert "which the box can read" in box.run("up").stderr
 
 
+def test_a_file_that_a_sandbox_can_read_is_no_secret(sandbox, lab, value):
+    lab.script("home", f"mount -t tmpfs -o mode=755 tmpfs /usr/src; umask 22; echo {value} >/usr/src/key")
+    try:
+        box = sandbox('secrets.TOKEN = { hosts = [ "api.example.test" ]; file = "/usr/src/key"; };')
+        assert "system folder, which a sandbox can read" in box.run("up").stderr
+        lab.script("home", "chmod 600 /usr/src/key")
+        box.sh(f"! cat /usr/src/key && curl -sS {API} {BEARER}")
+        assert lab.requests[0].headers["Authorization"] == f"Bearer {value}"
+    finally:
+        lab.script("home", "umount /usr/src")
+
+
 def test_an_agents_key_takes_one_line(sandbox):
     box = sandbox("claudecode = { enable = true; apiKeyFromHost = true; };")
     box.run("up", env={"ANTHROPIC_API_KEY": "real-value"})
@@ -221,6 +240,7 @@ def test_removal_and_bad_input(sandbox, value):
         (f"A={value}", "a.test", "x", "name"),
         ("A", "a.test:80", value, "HTTPS only"),
         ("A", "*.test", value, "too wide"),
+        ("A", "a.test:*", value, "too wide"),
         ("A", "github", value, "no presets"),
     ):
         stderr = box.run("secret", "set", name, "--host", host, input=given, check=1).stderr
