@@ -36,6 +36,15 @@ const char *host_variable(const Net *net, const char *name) {
     return value && *value ? value : NULL;
 }
 
+const char *host_either_case(const Net *net, const char *lower, const char *upper) {
+    const char *first = json_str(net->host_variables, lower), *second = json_str(net->host_variables, upper);
+    if (!first && !second) {
+        first = getenv(lower);
+        second = getenv(upper);
+    }
+    return first && *first ? first : second && *second ? second : NULL;
+}
+
 const char *host_system_bundle(void) {
     static const char *const known[] = {"/etc/ssl/certs/ca-certificates.crt",
                                         "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",

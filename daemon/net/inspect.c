@@ -77,7 +77,11 @@ static int on_request(HttpFilter *filter, Error **error) {
         return error_kind(error, "refused", "its HTTP request is meant for a proxy");
     AUTO_FREE char *path = xstrdup(filter->start.data);
     buf_clear(&filter->start);
-    buf_printf(&filter->start, strchr(flow->host, ':') ? "http://[%s]%s" : "http://%s%s", flow->host, path);
+    AUTO_FREE char *authority = strf(strchr(flow->host, ':') ? "[%s]" : "%s", flow->host);
+    buf_printf(&filter->start, "http://%s%s", authority, path);
+    /* A proxy should go by the target alone, but the addresses of another Host were never checked. */
+    http_drop_field(filter, "Host");
+    strv_add(&filter->fields, "Host", authority);
     if (flow->proxy_login && filter->parser.method == HTTP_TRACE)
         return error_kind(error, "refused", "TRACE could show the proxy's password");
     http_drop_field(filter, "Proxy-Authorization");

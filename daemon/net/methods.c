@@ -14,11 +14,26 @@ static int list_rules(Box *box, Json *result) {
     return 0;
 }
 
-static int check_allowable(const Rule *rule, const char *text, Error **error) {
-    Reach reach = !rule->name && rule->prefix == 128 ? address_reach(&rule->network) : REACH_PUBLIC;
+static bool covers_host_port(const Rule *rule, Json *host_ports) {
+    AUTO_FREE char *host = rule->name ? xstrdup(rule->name) : address_text(&rule->network);
+    JSON_FOREACH (port, host_ports)
+        if (rule_matches(rule, host, (int)json_int(port, NULL, 0)))
+            return true;
+    return false;
+}
+
+int net_check_allowable(const char *entry, Json *host_ports, Error **error) {
+    AUTO_RULE Rule rule = {0};
+    if (rule_parse(entry, &rule, error) < 0)
+        return -1;
+    AUTO_FREE char *text = rule_text(&rule);
+    Reach reach = !rule.name && rule.prefix == 128 ? address_reach(&rule.network) : REACH_PUBLIC;
     if (reach == REACH_NEVER)
         return error_set(error, "%s is link-local or reserved, and no box may reach it", text);
-    if (host_is_alias(rule->name) || (reach == REACH_HOST && rule->network.s6_addr[12] == 127))
+    bool loopback =
+        reach == REACH_HOST && (rule.network.s6_addr[12] == 127 || IN6_IS_ADDR_LOOPBACK(&rule.network));
+    /* For a host port, the rule undoes a `net deny`. */
+    if ((host_is_alias(rule.name) || loopback) && !covers_host_port(&rule, host_ports))
         return error_set(error, "%s is the host itself; add its port to networking.hostPorts in the config",
                          text);
     return 0;
@@ -33,9 +48,8 @@ static int add_normal_entry(Net *net, const char *entry, bool deny, Strv *entrie
     AUTO_RULE Rule rule = {0};
     if (rule_parse(entry, &rule, error) < 0)
         return -1;
-    AUTO_FREE char *text = rule_text(&rule);
-    strv_add(entries, text);
-    return deny ? 0 : check_allowable(&rule, text, error);
+    strv_take(entries, rule_text(&rule));
+    return deny ? 0 : net_check_allowable(entry, box_setting(net->box, "networking.hostPorts"), error);
 }
 
 static int change_rules(Call *call, bool deny, Error **error) {

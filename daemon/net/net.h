@@ -61,6 +61,10 @@ int net_load_policy(Net *net, Error **error);
 /* Makes sure of a policy in which no preset lacks its tool's answer. */
 int net_complete_policy(Net *net, Error **error);
 
+/* methods.c */
+/* Fails for a destination that no entry of the allow list can open. */
+int net_check_allowable(const char *entry, Json *host_ports, Error **error);
+
 /* host.c */
 /* Remembers these variables of the call's client, where it has them. call may be NULL. */
 void host_learn(Net *net, const Call *call, const Strv *names);
@@ -68,6 +72,8 @@ void host_learn(Net *net, const Call *call, const Strv *names);
 void host_learn_settings(Net *net, const Call *call);
 /* The client's value, else the daemon's. NULL if unset or empty. */
 const char *host_variable(const Net *net, const char *name);
+/* The same for a variable with two spellings. A client that has either overrides both of the daemon's. */
+const char *host_either_case(const Net *net, const char *lower, const char *upper);
 /* Whether the user has named a CA bundle in place of the system's. */
 bool host_has_own_bundle(const Net *net);
 const char *host_system_bundle(void);

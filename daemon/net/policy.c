@@ -1,5 +1,7 @@
 #include "daemon/net/policy.h"
 
+#include <fnmatch.h>
+
 int policy_add(Policy *policy, const char *destination, bool deny, Error **error) {
     Rule rule;
     if (rule_parse(destination, &rule, error) < 0)
@@ -42,9 +44,10 @@ bool host_is_alias(const char *host) {
 }
 
 static const Rule *deciding_rule(const Policy *policy, const char *host, int port) {
-    for (size_t i = 0; i < policy->count; i++)
-        if (rule_matches(&policy->rules[i], host, port))
-            return &policy->rules[i];
+    bool alias = host_is_alias(host);
+    for (const Rule *rule = policy->rules; rule < policy->rules + policy->count; rule++)
+        if (rule_matches(rule, alias && host_is_alias(rule->name) ? rule->name : host, port))
+            return rule;
     return NULL;
 }
 
@@ -58,7 +61,12 @@ static bool listed_exactly(const Policy *policy, const char *host, int port) {
 }
 
 static int check_host_port(const Policy *policy, int port, Error **error) {
-    return policy_has_host_port(policy, port) ? 0 : error_kind(error, "host", "it is the host itself");
+    const Rule *rule = deciding_rule(policy, "localhost", port);
+    if (!policy_has_host_port(policy, port))
+        return error_kind(error, "host", "it is the host itself");
+    if (rule && rule->deny && host_is_alias(rule->name))
+        return error_kind(error, "refused", "it is the host itself, which `agentbox net deny` has closed");
+    return 0;
 }
 
 static int check_reach(const Policy *policy, Reach reach, int port, Error **error) {
@@ -91,4 +99,31 @@ int policy_check_address(const Policy *policy, const char *host, int port, const
     if (reach == REACH_PRIVATE && !listed_exactly(policy, host, port) && !listed_exactly(policy, text, port))
         return error_kind(error, "unlisted", "its address is private, which takes an exact entry");
     return check_reach(policy, reach, port, error);
+}
+
+/* What a name must lead to, wherever it is looked up. Any other name could lead anywhere. */
+static Reach name_reach(const char *name) {
+    static const char *const never[] = {
+        "*.localhost",   "localhost.localdomain", "localhost[46]", "localhost[46].localdomain[46]",
+        "ip6-localhost", "ip6-loopback",          "metadata.goog", "metadata.google.internal"};
+    static const char *const inner[] = {".arpa", ".corp",  ".home",        ".internal", ".intranet",
+                                        ".lan",  ".local", ".localdomain", ".private",  ".svc"};
+    const char *dot = strrchr(name, '.');
+    /* Resolvers differ on which spellings of a number they take for an address. */
+    if (str_after(dot ? dot + 1 : name, "0x"))
+        return REACH_NEVER;
+    for (size_t i = 0; i < COUNT(never); i++)
+        if (fnmatch(never[i], name, 0) == 0)
+            return REACH_NEVER;
+    for (size_t i = 0; i < COUNT(inner); i++)
+        if (str_ends(name, inner[i]))
+            return REACH_PRIVATE;
+    return dot ? REACH_PUBLIC : REACH_PRIVATE;
+}
+
+int policy_check_unresolved(const Policy *policy, const char *name, int port, Error **error) {
+    Reach reach = name_reach(name);
+    if (reach == REACH_PRIVATE && !listed_exactly(policy, name, port))
+        return error_kind(error, "unlisted", "its name is private, which takes an exact entry");
+    return reach == REACH_NEVER ? error_kind(error, "refused", "its name is reserved") : 0;
 }

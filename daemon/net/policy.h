@@ -27,3 +27,5 @@ int policy_check(const Policy *policy, const char *host, int port, Error **error
 /* Judges an address of a destination that passed policy_check(). */
 int policy_check_address(const Policy *policy, const char *host, int port, const Address *address,
                          Error **error);
+/* The same for a name that only a proxy can look up. */
+int policy_check_unresolved(const Policy *policy, const char *name, int port, Error **error);

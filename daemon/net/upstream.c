@@ -58,13 +58,9 @@ static int dial(const Address *addresses, int count, int port, int *socket, Erro
     return winner < 0 ? error_errno(error, "cannot connect") : winner;
 }
 
-static const char *either_case(const Net *net, const char *lower, const char *upper) {
-    return host_variable(net, lower) ? host_variable(net, lower) : host_variable(net, upper);
-}
-
 /* As curl reads no_proxy: a name covers its subdomains too. */
 static bool bypasses_proxy(const Flow *flow) {
-    AUTO_FREE char *list = xstrdup(either_case(flow->net, "no_proxy", "NO_PROXY"));
+    AUTO_FREE char *list = xstrdup(host_either_case(flow->net, "no_proxy", "NO_PROXY"));
     for (char *rest = list, *word; (word = strsep(&rest, ", "));) {
         AUTO_RULE Rule rule = {0};
         if (streq(word, "*"))
@@ -120,7 +116,8 @@ static int open_tunnel(Flow *flow, Error **error) {
                                          : error_set(error, "it answered with status %u", parser.status_code);
 }
 
-/* The proxy gets the name, since it filters by name and may be the only one that can look it up. */
+/* The proxy gets the name, since it filters by name and may be the only one that can look it up. An address
+ * would slip past its list of forbidden names. */
 static int through_proxy(Flow *flow, const char *setting, Error **error) {
     AUTO_URL Url url = url_split(setting);
     AUTO_RULE Rule proxy = {0};
@@ -147,15 +144,16 @@ static int keep_permitted(const Flow *flow, Address *addresses, int count, Error
 }
 
 int upstream_open(Flow *flow, Error **error) {
-    const char *setting = flow->port == 80 ? either_case(flow->net, "http_proxy", "HTTP_PROXY")
-                                           : either_case(flow->net, "https_proxy", "HTTPS_PROXY");
+    const char *setting = flow->port == 80 ? host_either_case(flow->net, "http_proxy", "HTTP_PROXY")
+                                           : host_either_case(flow->net, "https_proxy", "HTTPS_PROXY");
     AUTO_FREE char *proxy = setting && !bypasses_proxy(flow) ? xstrdup(setting) : NULL;
     Address addresses[MAX_ADDRESSES];
     AUTO_ERROR Error *unknown = NULL;
     int found = resolve(flow->net, flow->host, addresses, &unknown);
     if (found < 0 && !(proxy && streq(unknown->kind, "unknown")))
         return error_move(error, &unknown);
-    int count = found < 0 ? 0 : keep_permitted(flow, addresses, found, error);
+    int count = found < 0 ? policy_check_unresolved(flow->net->policy, flow->host, flow->port, error)
+                          : keep_permitted(flow, addresses, found, error);
     if (count < 0)
         return -1;
     if (proxy && !(count && address_reach(&addresses[0]) == REACH_HOST)) {

@@ -1,6 +1,7 @@
 /* Throw-away boxes, which need no config and no Nix. Each lives as long as one call: "run" for one command,
  * "lease" for whatever its caller does meanwhile. */
 #include "daemon/box/exec.h"
+#include "daemon/net/net.h"
 #include "daemon/run/manifest.h"
 #include "daemon/run/place.h"
 #include "daemon/run/work.h"
@@ -22,6 +23,11 @@ static int check_params(Json *params, Error **error) {
         return error_kind(error, "usage", "--write keeps the changes and --discard drops them: choose one");
     if (json_flag(params, "detach") || json_flag(params, "ssh"))
         return error_kind(error, "usage", "`run` has no detached jobs and no SSH; those need `agentbox up`");
+    JSON_FOREACH (item, json_get(params, "allow")) {
+        const char *entry = json_str(item, NULL);
+        if ((!preset_like(entry) || host_is_alias(entry)) && net_check_allowable(entry, NULL, error) < 0)
+            return error_prefix(error, "--allow");
+    }
     return 0;
 }
 

@@ -104,6 +104,35 @@ TEST(the_host_takes_a_host_port) {
     assert_string_equal(judge(policy, "b.test", 9000, "127.0.0.1"), "unlisted");
 }
 
+TEST(a_denied_host_port_is_closed_by_every_name) {
+    AUTO_POLICY Policy *policy = policy_of(MODE_OPEN, (const char *[]){"!host.docker.internal:9000", NULL});
+    policy_add_host_port(policy, 9000);
+    policy_add_host_port(policy, 9001);
+    assert_string_equal(judge(policy, "localhost", 9000, "127.0.0.1"), "unlisted");
+    assert_string_equal(judge(policy, "a.test", 9000, "::1"), "refused");
+    assert_string_equal(judge(policy, "localhost", 9001, "127.0.0.1"), "");
+}
+
+TEST(a_name_without_an_address_is_judged_by_its_form) {
+    static const char *const cases[][2] = {{"a.test", ""},
+                                           {"0xa.test", ""},
+                                           {"local.test", ""},
+                                           {"wiki.corp", ""},
+                                           {"wiki", "unlisted"},
+                                           {"other.corp", "unlisted"},
+                                           {"db.cluster.local", "unlisted"},
+                                           {"a.localhost", "refused"},
+                                           {"metadata.google.internal", "refused"},
+                                           {"0x7f.0x.0x.0x1", "refused"}};
+    AUTO_POLICY Policy *policy =
+        policy_of(MODE_OPEN, (const char *[]){"*.corp", "wiki.corp", "a.localhost", NULL});
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        AUTO_ERROR Error *error = NULL;
+        policy_check_unresolved(policy, cases[i][0], 443, &error);
+        assert_string_equal(error ? error->kind : "", cases[i][1]);
+    }
+}
+
 TEST(the_first_rule_decides) {
     AUTO_POLICY Policy *policy =
         policy_of(MODE_ALLOWLIST, (const char *[]){"good.x.a.test", "!*.x.a.test", "*.a.test:*", NULL});
@@ -211,6 +240,8 @@ int main(void) {
         cmocka_unit_test(nothing_opens_a_metadata_address),
         cmocka_unit_test(private_addresses_take_an_exact_entry),
         cmocka_unit_test(the_host_takes_a_host_port),
+        cmocka_unit_test(a_denied_host_port_is_closed_by_every_name),
+        cmocka_unit_test(a_name_without_an_address_is_judged_by_its_form),
         cmocka_unit_test(the_first_rule_decides),
         cmocka_unit_test(requests_pass_however_they_are_split),
         cmocka_unit_test(ambiguous_and_huge_requests_are_refused),

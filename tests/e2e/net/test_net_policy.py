@@ -287,6 +287,18 @@ def test_host_ports(box):
     assert curl(box, *(f"http://{host}:9000" for host in hosts)).stdout.count("hello") == len(hosts)
 
 
+def test_a_host_port_can_be_denied_and_allowed_again(sandbox):
+    box = sandbox("networking.hostPorts = [ 9000 ];")
+    box.run("net", "deny", "localhost")
+    line = re.search(r"agentbox (net allow .*)", refused(box, "http://host.agentbox.internal:9000"))[1]
+    box.run(*line.split())
+    assert curl(box, "http://localhost:9000").stdout.startswith("hello")
+
+
+def test_run_refuses_an_entry_that_opens_nothing(lab):
+    assert "the host itself" in lab.run("run", "--allow", "localhost:9000", "--", "true", check=125).stderr
+
+
 def test_mode_none(sandbox, lab):
     box = sandbox('networking = { mode = "none"; allow = [ "example.test" ]; hostPorts = [ 9000 ]; };')
     for url in ("http://example.test", "http://localhost:9000"):
@@ -303,6 +315,7 @@ def test_bad_entries_are_refused_whole(sandbox):
         ("a.test:0", "a port is"),
         ("a b.test", "not a destination"),
         ("localhost:80", "hostPorts"),
+        ("[::1]:80", "hostPorts"),
         (LINK_LOCAL, "link-local"),
     ):
         assert cause in box.run("net", "allow", "good.test", entry, check=1).stderr
@@ -396,6 +409,51 @@ def test_the_hosts_proxy_is_used(sandbox, lab):
     assert [entry for entry in seen if not entry[0].endswith("/ws")] == [
         (target, login) for target in targets
     ]
+
+
+class Recorder(Handler):
+    """A proxy that goes nowhere."""
+
+    def do_CONNECT(self):
+        self.do_GET()
+        self.close_connection = True
+
+
+@pytest.fixture(scope="module")
+def recorder(whole_lab):
+    whole_lab.serve(Recorder, 3129, side="home")
+    return "http://127.0.0.1:3129"
+
+
+def test_a_proxy_gets_no_name_that_is_plainly_not_public(sandbox, lab, recorder):
+    box = sandbox('networking = { mode = "open"; allow = [ "*.corp" ]; };')
+    box.run("up", env={"https_proxy": recorder, "http_proxy": recorder})
+    for url in ("http://wiki", "https://wiki.corp", "http://printer.local:631"):
+        assert "net allow" in refused(box, url)
+    box.run("net", "allow", "localhost.localdomain", "wiki.corp")
+    assert "net allow" not in refused(box, "http://localhost.localdomain")
+    curl(box, "http://wiki.corp", "http://unknown.test")
+    assert [request.path for request in lab.requests] == ["http://wiki.corp/", "http://unknown.test/"]
+
+
+def test_a_proxy_is_told_of_one_host_only(sandbox, lab, recorder):
+    box = sandbox('networking.mode = "open";')
+    box.run("up", env={"http_proxy": recorder})
+    curl(box, "http://example.test", "-H", "Host: private.test:8080")
+    assert [request.headers.get_all("Host") for request in lab.requests] == [["example.test"]]
+
+
+def test_the_callers_proxy_beats_the_daemons_in_either_spelling(sandbox, lab, recorder):
+    box = sandbox('networking.allow = [ "example.test" ];')
+    lab.run("daemon", "stop")
+    try:
+        lab.run("list", env={"http_proxy": recorder, "HTTP_PROXY": recorder})
+        for variables in ({}, {"http_proxy": ""}, {"HTTP_PROXY": ""}):
+            box.run("up", env=variables)
+            curl(box, "http://example.test")
+        assert [request.path for request in lab.requests] == ["http://example.test/", "/", "/"]
+    finally:
+        lab.run("daemon", "stop")
 
 
 def test_the_hosts_authorities_reach_the_system_store(vm):
