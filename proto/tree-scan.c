@@ -105,7 +105,8 @@ static void remove_node(Scanner *scanner, Node *node) {
         drop_watch(scanner, node);
         free_folder(node);
     }
-    scanner->options.changed(scanner->options.context, node->key.path, &(FileState){0});
+    if (scanner->options.changed)
+        scanner->options.changed(scanner->options.context, node->key.path, &(FileState){0});
     list_remove(&node->sibling);
     map_remove(&scanner->nodes, node);
 }
@@ -144,7 +145,7 @@ static void record(Scanner *scanner, Node *node, const FileState *state) {
     node->state = *state;
     node->racy = !S_ISDIR(state->mode) && file_state_racy(state);
     node->pass = scanner->pass;
-    if (changed)
+    if (changed && scanner->options.changed)
         scanner->options.changed(scanner->options.context, node->key.path, state);
 }
 
@@ -382,9 +383,6 @@ static void clear_nodes(Scanner *scanner) {
     free(scanner->trouble);
 }
 
-static void report_nothing(UNUSED void *context, UNUSED const char *path, UNUSED const FileState *state) {
-}
-
 void scanner_try_rules(const Scanner *scanner, const PathMap *proposed, Strv *exposed) {
     Scanner trial = {.tree = scanner->tree,
                      .options = scanner->options,
@@ -393,7 +391,7 @@ void scanner_try_rules(const Scanner *scanner, const PathMap *proposed, Strv *ex
                      .proposed = proposed,
                      .blind = true};
     trial.options.events = -1;
-    trial.options.changed = report_nothing;
+    trial.options.changed = NULL;
     plant_root(&trial);
     scanner_update(&trial);
     for (const Node *node = NULL; (node = map_next(&trial.nodes, node));)

@@ -14,7 +14,7 @@ typedef struct ScanOptions {
     const char *excluded; /* patterns of what always stays out */
     const char *included; /* patterns of what comes in although it is ignored */
     int events;           /* a non-blocking inotify descriptor, borrowed; -1 for none */
-    /* The state is zero once a path is gone or ignored. It may be reported again unchanged. */
+    /* Optional. The state is zero once a path is gone or ignored. It may be reported again unchanged. */
     void (*changed)(void *context, const char *path, const FileState *state);
     /* Appends the ignore rules from outside the tree, for its root and for each folder that holds a .git. */
     void (*repository)(void *context, const char *folder, Buf *rules);

@@ -5,7 +5,8 @@
 #include "proto/file.h"
 
 bool path_is_barred(const Workspace *workspace, const char *path) {
-    return tree_path_protected(path) || repos_guard(workspace, path);
+    const char *inside = *path == '/' ? path_below(path, workspace->setup.folder) : path;
+    return (inside && tree_path_protected(inside)) || repos_guard(workspace, path);
 }
 
 static bool is_insisted_on(const Request *request, const Item *item) {

@@ -203,7 +203,8 @@ static int cp_run(Call *call, Error **error) {
                           "one of the two paths must begin with box:, and the other name a path on the host");
     AUTO_FREE char *inside = NULL;
     Box *box = box_for_call(call, BOX_EXISTING, &inside, error);
-    if (!box || wake(box, call, error) < 0)
+    AUTO_SURVEY Workspace *survey = NULL;
+    if (!box || (from_box && survey_open(box, &survey, error) < 0) || wake(box, call, error) < 0)
         return -1;
     const char *local = to_box ? source : destination;
     AUTO_FREE char *host = path_resolve(json_str(call->params, "project"), NULL, local);
@@ -211,6 +212,7 @@ static int cp_run(Call *call, Error **error) {
     AUTO_FREE char *in_box = path_resolve(twin, box_home(box), to_box ? to_box : from_box);
     Transfer transfer = {.host = host, .box = in_box, .root = json_flag(call->params, "root"), .into = true};
     transfer.follow = json_flag(call->params, "follow");
+    transfer.survey = survey;
     if ((to_box ? transfer_upload(box, &transfer, error) : transfer_download(box, &transfer, error)) < 0)
         return -1;
     json_set_int(call->result, "files", (int64_t)transfer.files);
@@ -218,7 +220,7 @@ static int cp_run(Call *call, Error **error) {
     json_set_int(call->result, "refused", (int64_t)transfer.refused);
     if (transfer.refused)
         progress_notice(&call->progress,
-                        "left out .git and .agentbox, which a box may not write on the host");
+                        "left out the host's git or agentbox config, which a box may not change");
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #include "daemon/workspace/repo.h"
 
 #include "daemon/base/paths.h"
+#include "daemon/mounts/trail.h"
 #include "proto/file.h"
 
 #include <fcntl.h>
@@ -72,18 +73,36 @@ static char *find_checkout(const char *folder, bool upwards, char **git_dir) {
     }
 }
 
-/* path within the project, or NULL. It need not exist. */
+/* realpath() for a path that need not exist. */
+static char *real_place(const char *path) {
+    char *real = realpath(path, NULL);
+    AUTO_FREE char *parent = path_parent(path);
+    if (real || streq(parent, path))
+        return real ? real : xstrdup(path);
+    AUTO_FREE char *above = real_place(parent);
+    return path_tidy(above, path_name(path));
+}
+
+/* path within the project, or NULL. */
 static char *in_project(const Workspace *workspace, const char *path) {
-    AUTO_FREE char *real = realpath(path, NULL);
-    if (!real) {
-        AUTO_FREE char *parent = path_parent(path);
-        AUTO_FREE char *above = streq(parent, path) ? NULL : in_project(workspace, parent);
-        return above ? tree_join(above, path_name(path)) : NULL;
-    }
+    AUTO_FREE char *real = real_place(path);
     return xstrdup(path_below(real, workspace->setup.folder));
 }
 
-static void take_setting(Workspace *workspace, Repo *repo, const char *origin, const char *key,
+/* Each link on the way to it too, or a box could put a file of its own in the link's place. */
+static void guard(const Workspace *workspace, Repo *repo, const char *path) {
+    AUTO_TRAIL Trail trail = {0};
+    AUTO_FREE char *real = real_place(path);
+    /* An empty setting names the project's folder. */
+    if (path_below(workspace->setup.folder, real))
+        return;
+    strv_add(&repo->guarded, real);
+    if (trail_follow(path, &trail, NULL) == 0 && trail.links.count && !trail.type)
+        strv_add(&repo->guarded, trail.end);
+    strv_add_array(&repo->guarded, (const char *const *)trail.links.items);
+}
+
+static void take_setting(Workspace *workspace, Repo *repo, const char *file, const char *key,
                          const char *value, char **excludes) {
     if (streq(key, "core.excludesfile")) {
         free(*excludes);
@@ -92,12 +111,9 @@ static void take_setting(Workspace *workspace, Repo *repo, const char *origin, c
         free(repo->hooks);
         repo->hooks = resolve(repo->top ? repo->top : repo->folder, value);
     } else if (fnmatch("include*.path", key, 0) == 0) {
-        AUTO_FREE char *file = resolve(repo->top ? repo->top : "/", origin);
         AUTO_FREE char *folder = path_parent(file);
         AUTO_FREE char *included = resolve(folder, value);
-        char *inside = in_project(workspace, included);
-        if (inside)
-            strv_take(&repo->guarded, inside);
+        guard(workspace, repo, included);
     }
     repo->sha256 |= streq(key, "extensions.objectformat") && streq(value, "sha256");
     repo->partial |= streq(key, "extensions.partialclone") || fnmatch("remote.*.promisor", key, 0) == 0;
@@ -116,13 +132,22 @@ static int read_config(Workspace *workspace, Repo *repo, char **excludes, Error 
     const Git git = {.folder = repo->top ? repo->top : "/", .output = &text};
     if (git_run(&git, ARGV("config", "--list", "--show-origin", "-z"), error) < 0)
         return -1;
+    AUTO_FREE char *file = NULL;
+    const char *origin = NULL;
     for (char *at = text.data, *next; at && at < text.data + text.length; at = next) {
         char *key = at + strlen(at) + 1, *value = key;
         next = key + strlen(key) + 1;
         strsep(&value, "\n");
         /* The rest came from our own command line. */
-        if (str_after(at, "file:"))
-            take_setting(workspace, repo, str_after(at, "file:"), key, value ? value : "true", excludes);
+        if (!str_after(at, "file:"))
+            continue;
+        if (!streq(at, origin)) {
+            origin = at;
+            free(file);
+            file = resolve(git.folder, str_after(at, "file:"));
+            guard(workspace, repo, file);
+        }
+        take_setting(workspace, repo, file, key, value ? value : "true", excludes);
     }
     return 0;
 }
@@ -194,14 +219,12 @@ static void read_rules(Workspace *workspace, Repo *repo, const char *excludes) {
             const char *inside = path_below(folders[i], repo->folder);
             if (inside && *inside && !tree_path_protected(inside)) {
                 ignore_quote(inside, &hidden);
-                strv_take(&repo->guarded, tree_join(repo->key.path, inside));
+                guard(workspace, repo, folders[i]);
             }
         }
     }
-    AUTO_FREE char *in_tree = in_project(workspace, excludes);
     /* Changing these rules would bring ignored files into the box. */
-    if (in_tree)
-        strv_add(&repo->guarded, in_tree);
+    guard(workspace, repo, excludes);
     watch_file(workspace, repo, excludes);
     AUTO_FREE char *global = tree_join(paths.home, ".gitconfig");
     watch_file(workspace, repo, global);
@@ -348,7 +371,8 @@ void repos_clear(Workspace *workspace) {
     map_clear(&workspace->repos);
 }
 
-bool repos_guard(const Workspace *workspace, const char *path) {
+bool repos_guard(const Workspace *workspace, const char *given) {
+    AUTO_FREE char *path = path_resolve(workspace->setup.folder, NULL, given);
     for (const Repo *repo = NULL; (repo = map_next(&workspace->repos, repo));)
         for (size_t i = 0; i < repo->guarded.count; i++) {
             /* Also a folder on the way to it, which could be made a symlink. */

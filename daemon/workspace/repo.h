@@ -16,7 +16,7 @@ struct Repo {
     char *hidden;                 /* patterns for git's own folders, where they lie in the tree */
     Strv config;                  /* what the box may know of it: "key\nvalue" */
     Strv pins;                    /* files that are tracked although ignored */
-    Strv guarded;                 /* files of the project that the host's git config names */
+    Strv guarded;                 /* the real paths that the host's git takes its config from */
     char *hooks;                  /* core.hooksPath, absolute */
     bool usable, sha256, partial, sparse;
     bool stale, unsent, unwatched;

@@ -77,6 +77,13 @@ static Setup make_setup(const Session *session) {
     return setup;
 }
 
+static Workspace *workspace_new(const Session *session) {
+    Workspace *workspace = xalloc(sizeof(Workspace));
+    *workspace = (Workspace){.setup = make_setup(session), .tree = TREE_INIT, .events = -1};
+    workspace->wire = wire_new(-1, -1, SILENCE_MS);
+    return workspace;
+}
+
 static int open_work(void *workspace, Error **error) {
     return workspace_open(workspace, error);
 }
@@ -88,6 +95,21 @@ static int close_work(void *argument, UNUSED Error **error) {
     if (large)
         malloc_trim(0);
     return 0;
+}
+
+static int survey_work(void *workspace, UNUSED Error **error) {
+    workspace_survey(workspace);
+    return 0;
+}
+
+int survey_open(Box *box, Workspace **survey, Error **error) {
+    *survey = workspace_new(&(Session){.box = box});
+    return task_offload(survey_work, *survey, error);
+}
+
+void survey_close(Workspace **survey) {
+    if (*survey)
+        task_offload(close_work, TAKE(*survey), NULL);
 }
 
 void session_close(Session *session) {
@@ -107,10 +129,8 @@ static int open_host_half(Session *session, int (*work)(void *, Error **), Error
     session_close(session);
     free(session->project);
     session->project = xstrdup(box->project);
-    Workspace *workspace = session->workspace = xalloc(sizeof(Workspace));
-    *workspace = (Workspace){.setup = make_setup(session), .tree = TREE_INIT, .events = -1};
-    workspace->wire = wire_new(-1, -1, SILENCE_MS);
-    return task_offload(work, workspace, error);
+    session->workspace = workspace_new(session);
+    return task_offload(work, session->workspace, error);
 }
 
 static int prepare_work(void *workspace, Error **error) {

@@ -1,6 +1,7 @@
 #include "daemon/workspace/transfer.h"
 
 #include "daemon/box/exec.h"
+#include "daemon/workspace/workspace.h"
 #include "proto/file.h"
 
 #include <errno.h>
@@ -63,22 +64,30 @@ static int transfer_send(Wire *wire, Transfer *transfer, Error **error) {
     return error_kind(error, "files", "cannot write /%s in the box: %m", failed);
 }
 
+static int refuse_target(const char *target, Error **error) {
+    return error_set(error, "nothing from a box may become %s; copy it under another name", target);
+}
+
 /* The user chose the target, so links on the way to it count. The box chooses only what lies below it. */
 static int take_entry(Wire *wire, Transfer *transfer, SyncHeader *header, Tree *tree, const char *target,
                       const char *below, Error **error) {
     AUTO_FREE char *path = tree_join(path_name(target), below);
     if (*below ? !tree_path_valid(below) : S_ISLNK(header->number))
         return error_set(error, "the box sent the path \"%.200s\", which is not allowed", below);
-    if (tree_path_protected(below)) {
+    AUTO_FREE char *whole = tree_join(target, below);
+    if (tree_path_protected(below) || (transfer->survey && path_is_barred(transfer->survey, whole))) {
+        /* A folder may be barred only as the way to one file, and is then made by the others in it. */
+        if (S_ISDIR(header->number) && !tree_path_protected(below))
+            return 0;
         transfer->refused++;
-        return 0;
+        return *below ? 0 : refuse_target(target, error);
     }
     FileState result;
     header->flags = SYNC_ANY;
     header->number &= S_IFMT | 0755;
     errno = EINVAL;
     if (!(header->number & S_IFMT) || sync_apply(&wire->body, header, tree, path, &result) < 0)
-        return error_errno(error, "cannot write %s%s%s", target, *below ? "/" : "", below);
+        return error_errno(error, "cannot write %s", whole);
     transfer->files += !S_ISDIR(header->number);
     transfer->bytes += result.size;
     return 0;
@@ -97,12 +106,17 @@ static char *download_target(const Transfer *transfer, Error **error) {
     }
     AUTO_FREE char *real = folder ? realpath(transfer->host, NULL) : NULL;
     AUTO_FREE char *name = kept_name(transfer->box);
-    char *target = tree_join(real ? real : transfer->host, folder && transfer->into ? name : "");
-    if (!tree_path_protected(path_name(target)))
-        return target;
-    error_set(error, "nothing from a box may become %s; copy it under another name", target);
-    free(target);
-    return NULL;
+    AUTO_FREE char *target = tree_join(real ? real : transfer->host, folder && transfer->into ? name : "");
+    if (tree_path_protected(path_name(target))) {
+        refuse_target(target, error);
+        return NULL;
+    }
+    /* Barred paths are known by their real names. */
+    AUTO_FREE char *parent = path_parent(target);
+    AUTO_FREE char *real_parent = realpath(parent, NULL);
+    if (!real_parent)
+        error_errno(error, "cannot open %s", parent);
+    return real_parent ? path_tidy(real_parent, path_name(target)) : NULL;
 }
 
 int transfer_receive(Wire *wire, Transfer *transfer, Error **error) {

@@ -14,9 +14,10 @@ typedef struct Transfer {
      * in *mode. path is relative to `host`, and "" for `host` itself. */
     SyncFilter filter;
     void *context;
+    const struct Workspace *survey; /* downloads, optional: what it bars is not written */
 
     uint64_t files, bytes; /* what was copied */
-    uint64_t refused;      /* downloads: entries in .git or .agentbox, which were left out */
+    uint64_t refused;      /* downloads: entries of git's or agentbox's config, which were left out */
 } Transfer;
 
 /* Both replace files and merge into folders. They fail with error->number ENOENT if the source is missing,

@@ -59,6 +59,24 @@ static void on_event(void *context, int watch, const char *name) {
     repos_take_event(context, watch, name);
 }
 
+static void open_source(Workspace *workspace, void (*changed)(void *, const char *, const FileState *)) {
+    const Setup *setup = &workspace->setup;
+    /* A missing folder fails only what needs it: the box's work can be listed and rescued without. */
+    tree_open(&workspace->tree, setup->folder);
+    AUTO_FREE char *excluded = strf("%s\n%s", setup->excluded, repo_visit(workspace, "")->hidden);
+    workspace->fills = false;
+    const ScanOptions options = {.excluded = excluded,
+                                 .included = setup->included,
+                                 .events = workspace->events,
+                                 .changed = changed,
+                                 .repository = on_repository,
+                                 .event = on_event,
+                                 .context = workspace};
+    workspace->scanner = scanner_new(&workspace->tree, &options);
+    workspace->root_rules = xstrdup(repo_visit(workspace, "")->rules);
+    repos_pin(workspace);
+}
+
 int workspace_open(Workspace *workspace, Error **error) {
     const Setup *setup = &workspace->setup;
     if (store_open(&workspace->store, setup->store, !setup->throwaway, error) < 0)
@@ -67,22 +85,14 @@ int workspace_open(Workspace *workspace, Error **error) {
         entry_classify(workspace, entry);
     if (setup->live)
         workspace->events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    /* A missing folder fails only what needs it: the box's work can be listed and rescued without. */
-    tree_open(&workspace->tree, setup->folder);
     workspace->fills = !json_get(workspace->store.notes, "repos");
-    AUTO_FREE char *excluded = strf("%s\n%s", setup->excluded, repo_visit(workspace, "")->hidden);
-    workspace->fills = false;
-    const ScanOptions options = {.excluded = excluded,
-                                 .included = setup->included,
-                                 .events = workspace->events,
-                                 .changed = on_changed,
-                                 .repository = on_repository,
-                                 .event = on_event,
-                                 .context = workspace};
-    workspace->scanner = scanner_new(&workspace->tree, &options);
-    workspace->root_rules = xstrdup(repo_visit(workspace, "")->rules);
-    repos_pin(workspace);
+    open_source(workspace, on_changed);
     return 0;
+}
+
+void workspace_survey(Workspace *workspace) {
+    open_source(workspace, NULL);
+    scanner_update(workspace->scanner);
 }
 
 static void setup_clear(Setup *setup) {

@@ -102,6 +102,8 @@ typedef struct Request {
 
 /* workspace.c */
 int workspace_open(Workspace *workspace, Error **error);
+/* Instead of workspace_open(): reads the host's repositories, enough for path_is_barred(), and no store. */
+void workspace_survey(Workspace *workspace);
 void workspace_free(Workspace *workspace);
 void workspace_notice(Workspace *workspace, const char *format, ...) PRINTF(2, 3);
 /* Brings the host's states up to date. */
@@ -172,7 +174,8 @@ int workspace_diff(Workspace *workspace, Request *request, Error **error);
 /* unsaved.c: lists the edits and refs that exist only in the box. */
 int workspace_unsaved(Workspace *workspace, Request *request, Error **error);
 
-/* admit.c: whether the host obeys this path as git's or agentbox's config, so that no box may change it. */
+/* admit.c: whether the host obeys this path as git's or agentbox's config, so that no box may change it.
+ * It is relative to the source, or absolute with no symlink among its folders. */
 bool path_is_barred(const Workspace *workspace, const char *path);
 bool admit_change(Workspace *workspace, Request *request, const Item *item);
 /* Holds back each .gitignore by which the box would get files that the host ignores, such as .env. */

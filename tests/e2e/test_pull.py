@@ -93,6 +93,35 @@ def test_the_box_cannot_write_git_or_agentbox_config(project):
     assert (box.path / "fine").exists() and not any((box.path / name).exists() for name in planted)
 
 
+@pytest.mark.parametrize("source", ["copy", "mount"])
+def test_cp_spares_what_the_hosts_git_config_includes(project, source):
+    """Case F2."""
+    guarded = ["conf/team", "linked", "inner/own", "../outside"]
+    box = project("bwrap", f'project.source.type = "{source}";', dict.fromkeys(guarded, ""), git=True)
+    (box.path / "link").symlink_to("linked")
+    (box.path.parent / "alias").symlink_to(box.path)
+    for name in ("conf/team", "link", "../outside"):
+        box.git("config", "--add", "include.path", f"../{name}")
+    box.git("config", "includeIf.onbranch:later.path", "../absent")
+    box.git("init", "-q", "inner")
+    box.git("-C", "inner", "config", "include.path", "../own")
+    box.sh("mkdir /tmp/t; cd /tmp/t; mkdir conf inner; echo '# box' | tee conf/team conf/fine inner/own link")
+    assert box.json("cp", "box:/tmp/t/.", ".")["refused"] == 3
+    for name in (*guarded, "link", "absent", "../alias/conf/team", ".git/config", ".agentbox/flake.nix"):
+        assert "nothing from a box may become" in box.run("cp", "box:/tmp/t/link", name, check=1).stderr
+    assert [(box.path / name).read_text() for name in (*guarded, "conf/fine")] == [""] * 4 + ["# box\n"]
+
+
+def test_pull_spares_the_links_to_the_hosts_git_config(project):
+    """Case F2."""
+    box = project("bwrap", files={"linked": ""}, git=True)
+    for link, target in {"link": "linked", "dangling": "absent"}.items():
+        (box.path / link).symlink_to(target)
+        box.git("config", "--add", "include.path", f"../{link}")
+    box.sh("rm link; echo '# box' | tee link absent")
+    assert box.json("pull")["refused"] == ["absent", "link"]
+
+
 def test_symlinks_lead_nothing_out(project):
     """Case F3."""
     box = project("bwrap", files={"folder/config": "mine", "../ssh/config": "private"})
