@@ -96,6 +96,25 @@ static int make_clone(const Origin *origin, const char *listing, const char *fol
     return name && !named ? check_out(origin, folder, error) : 0;
 }
 
+/* Their URLs come from the repository and not from the approved config. Were they cloned here, whoever can
+ * push to it, the box included, could have the host fetch any repository that the user may read. */
+static void notice_submodules(const char *folder, const Progress *progress) {
+    AUTO_BUF Buf index = {0};
+    AUTO_STRV Strv modules = {0};
+    git_run(&(Git){.folder = folder, .output = &index}, ARGV("ls-files", "-z", "--stage"), NULL);
+    for (size_t at = 0; at < index.length; at += strlen(index.data + at) + 1)
+        if (str_after(index.data + at, "160000 ") && strchr(index.data + at, '\t'))
+            strv_add(&modules, strchr(index.data + at, '\t') + 1);
+    AUTO_FREE char *names = paths_summary(&modules);
+    if (modules.count)
+        progress_notice(
+            progress,
+            "a git source clones no submodules, so these are empty: %s. Allow their hosts and run "
+            "`git submodule update --init --recursive` in the box, or check them out on the "
+            "host and use project.source.type = \"copy\"",
+            names);
+}
+
 static int clone_failed(const Origin *origin, Error **cause, Error **error) {
     AUTO_FREE char *text = strf("cannot clone %s : %s", origin->url, (*cause)->message);
     AUTO_FREE char *plain = git_without_secrets(text);
@@ -159,6 +178,8 @@ int clone_refresh(Session *session, const Progress *progress, bool force, Error 
                         (copied && !force && check_unsaved(session, progress, error) < 0) ||
                         copy_in(session, progress, folder, copied || force, error) < 0))
         status = -1;
+    if (status == 0)
+        notice_submodules(folder, progress);
     io_remove(folder, NULL);
     /* With the clone gone, what a power cut took from the box could not be sent again. */
     AUTO_JSON Json *flush = JSON_OBJECT("op", "workspace-flush", "root", box_workspace(box));

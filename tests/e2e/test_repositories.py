@@ -243,6 +243,18 @@ def test_git_source_refresh_keeps_work(host, project, tmp_path):
     box.run("destroy")
 
 
+def test_git_source_names_the_submodules_that_it_leaves_empty(host, project, tmp_path):
+    script = f"git clone -q up lib; cd up; {ADD_SUBMODULE} ../lib in/lib; git commit -qm s"
+    host.command("sh", "-ec", UPSTREAM + script, cwd=tmp_path)
+    box = git_source(project, tmp_path)
+    assert "no submodules, so these are empty: in/lib." in box.run("up").stderr
+    # The notice's advice, with a remote that the box can reach.
+    box.run("cp", tmp_path / "lib", "box:/tmp/lib")
+    update = "git -c protocol.file.allow=always -c submodule.in/lib.url=/tmp/lib submodule -q update --init"
+    assert box.sh(f"{update}; cat in/lib/file; git status -s") == "2\n"
+    box.run("destroy")
+
+
 def test_git_source_names_a_missing_ref(host, project, tmp_path):
     host.command("sh", "-ec", UPSTREAM, cwd=tmp_path)
     assert (
