@@ -43,7 +43,8 @@ void session_settle(Session *session);
 void session_prepare(Session *session);
 void session_close(Session *session);
 char *session_store(Box *box);
-/* See workspace_survey(). It is apart from the session, so it needs no lock and serves a mounted source too. */
+/* See workspace_survey(). It is apart from the session, so it needs no lock and serves a mounted source too.
+ */
 int survey_open(Box *box, Workspace **survey, Error **error);
 void survey_close(Workspace **survey);
 #define AUTO_SURVEY __attribute__((cleanup(survey_close)))

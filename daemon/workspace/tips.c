@@ -89,6 +89,8 @@ int fetch_read(Fetch *fetch, Error **error) {
         if (name)
             refs_set(&fetch->tips, free_name ? free_name : name, ref->id);
     }
+    if (fetch->box.count && fetch_read_dropped(fetch, error) < 0)
+        return -1;
     return fetch->tips.count > MAX_REFS
                ? error_kind(error, "limit", "it has more than the limit of %d branches", MAX_REFS)
                : 0;

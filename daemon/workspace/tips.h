@@ -17,6 +17,8 @@ typedef struct Fetch {
 /* Fills in all but workspace and folder. */
 int fetch_read(Fetch *fetch, Error **error);
 void fetch_clear(Fetch *fetch);
+/* reflog.c: the last step of fetch_read(). Adds the commits that none of the tips so far holds. */
+int fetch_read_dropped(Fetch *fetch, Error **error);
 /* Visits each repository of the box. Only a lost box fails it; other failures go into the request. */
 int fetch_each(Workspace *workspace, Request *request, int (*visit)(Fetch *, Request *, Error **),
                Error **error);

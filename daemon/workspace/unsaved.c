@@ -62,10 +62,83 @@ int repo_bundle(Workspace *workspace, const char *folder, const char *path, Requ
     return file_sync(path, error);
 }
 
+/* Adds the files that differ between HEAD and the index, each with its staged blob. */
+static int read_staged(const Fetch *fetch, PathMap *staged, Error **error) {
+    AUTO_BUF Buf text = {0};
+    AUTO_ERROR Error *cause = NULL;
+    int status = box_refs(fetch->workspace, fetch->folder, NULL, error);
+    if (status <= 0)
+        return status;
+    status = box_git(fetch->workspace, fetch->folder,
+                     ARGV("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames",
+                          "--diff-filter=AMT", "--ignore-submodules"),
+                     NULL, &text, &cause);
+    if (status != 0)
+        return status == 126 || status == 127 ? 0 : error_move(error, &cause);
+    /* ":MODE MODE ID ID STATUS", then the path. */
+    for (size_t at = 0; at < text.length;) {
+        char *fields = text.data + at, *id = NULL;
+        at += strlen(fields) + 1;
+        const char *path = at < text.length ? text.data + at : "";
+        at += strlen(path) + 1;
+        for (int i = 0; i < 4; i++)
+            id = strsep(&fields, " ");
+        refs_set(staged, path, id);
+    }
+    return 0;
+}
+
+/* Which of these blobs the host's repository has: those that it staged itself, or has pulled. */
+static int read_held(const Fetch *fetch, const PathMap *staged, PathMap *held, Error **error) {
+    if (!fetch->repo)
+        return 0;
+    AUTO_SCRATCH char *scratch = fetch_quarantine(fetch, fetch->workspace->setup.store, error);
+    AUTO_BUF Buf ids = {0};
+    refs_add_ids(staged, "", &ids);
+    if (!scratch || refs_existing(&(Git){.folder = scratch, .sealed = true}, &ids, "", error) < 0)
+        return -1;
+    for (char *rest = ids.data, *id; (id = strsep(&rest, "\n"));)
+        refs_set(held, id, id);
+    return 0;
+}
+
+/* A staged change whose file was then deleted or put back as in HEAD, or that no pull sees. Where the file
+ * was edited further, that edit is its successor. */
+static int list_staged(const Fetch *fetch, Request *request, Error **error) {
+    AUTO_REFS PathMap staged = {0};
+    AUTO_REFS PathMap held = {0};
+    AUTO_MAP PathMap edited = {0};
+    AUTO_BUF Buf names = {0};
+    if (read_staged(fetch, &staged, error) < 0)
+        return -1;
+    if (!staged.count)
+        return 0;
+    AUTO_ERROR Error *cause = NULL;
+    /* It fails before the first commit, when there is nothing to put a file back to. */
+    int status = box_git(fetch->workspace, fetch->folder,
+                         ARGV("-c", "diff.autoRefreshIndex=true", "diff", "--name-only", "-z", "--no-renames",
+                              "--ignore-submodules", "HEAD", "--"),
+                         NULL, &names, &cause);
+    if (status < 0)
+        return error_move(error, &cause);
+    if (read_held(fetch, &staged, &held, error) < 0)
+        return -1;
+    for (size_t at = 0; at < names.length; at += strlen(names.data + at) + 1)
+        map_ensure(&edited, names.data + at, sizeof(PathKey));
+    REFS_FOREACH (file, &staged) {
+        AUTO_FREE char *path = tree_join(fetch->folder, file->key.path);
+        const Entry *entry = map_find(&fetch->workspace->store.entries, path);
+        bool lives_on = entry && entry->box.mode && (status != 0 || map_find(&edited, file->key.path));
+        if (!lives_on && !map_find(&held, file->id))
+            strv_take(&request->modified, strf("%s (only in the index; commit or unstage it first)", path));
+    }
+    return 0;
+}
+
 /* No pull sees the files of a worktree that lies outside the copy, or in an ignored folder of it. */
 static int list_work(Fetch *fetch, Request *request, Error **error) {
     Workspace *workspace = fetch->workspace;
-    if (list_unsaved(fetch, request, error) < 0)
+    if (list_unsaved(fetch, request, error) < 0 || list_staged(fetch, request, error) < 0)
         return -1;
     for (size_t i = 0; i < fetch->worktrees.count; i++) {
         const char *path = fetch->worktrees.items[i], *inside = path_below(path, workspace->setup.root);

@@ -2,6 +2,7 @@
 import contextlib
 import os
 import pty
+import re
 import shutil
 from pathlib import Path
 
@@ -286,6 +287,11 @@ WORK = {
     "worktree inside": "git worktree add -q tree; cd tree; git rm -rq .agentbox; git commit -qm work",
     "tag": "git tag work $(git commit-tree -m work HEAD^{tree})",
     "stashes": "for n in work more; do echo $n > file; git stash -qm $n; done",
+    "reset": "git commit -q --allow-empty -m work; git reset -q --hard HEAD~",
+    "left detached": "git checkout -q --detach; git commit -q --allow-empty -m work; git checkout -q main",
+    "deleted branch": """git checkout -qb side; echo work > file; git commit -qam work
+        GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi main; git rebase --abort
+        git checkout -q main; git branch -qD side""",
 }
 
 
@@ -301,6 +307,39 @@ def test_destroy_refuses_until_the_work_is_pulled(project, kind):
         "log", "--glob=refs/agentbox/default", "--format=%s"
     )
     box.git("fsck", "--strict")
+
+
+def test_destroy_knows_of_work_that_is_only_staged(project):
+    box = project("bwrap", files={"reverted": "", "further": "", ".gitignore": "forced\n"}, git=True)
+    box.sh(
+        """for f in reverted further deleted forced; do echo work $f > $f; git add -f $f; done
+        : > reverted; rm deleted; echo more >> further"""
+    )
+    box.run("pull")
+    refusal = box.run("destroy", check=1).stderr
+    assert re.findall(r"(\w+) \(only in the index", refusal) == ["deleted", "forced", "reverted"]
+    box.sh("git commit -qm work")
+    box.run("pull")
+    box.run("destroy")
+    assert box.git("show", "agentbox/default/main:deleted") == "work deleted\n"
+
+
+def test_what_has_a_successor_or_came_from_the_host_keeps_no_box(project):
+    box = project("bwrap", files={"file": ""}, git=True).up()
+    for words in (["--allow-empty", "-m", "host"], ["--allow-empty", "--amend", "-m", "amended"]):
+        box.git("commit", *words)
+        box.exec("true")
+    box.write("file", "staged"), box.git("add", "file"), box.write("file", "")
+    assert box.sh("git status -suno") == "MM file\n"
+    box.sh(
+        """set -e; git worktree add -q -b side ~/side; cd ~/side
+        for n in a b; do echo $n > $n; git add $n; git commit -qm $n; done; git commit -q --amend -m c
+        git checkout -qb base main; git commit -q --allow-empty -m base; git checkout -q side
+        GIT_SEQUENCE_EDITOR='sed -i 2s/pick/fixup/' git rebase -qi base
+        git checkout -q base; git merge -q side; git branch -qd side"""
+    )
+    assert box.json("pull")["refs"] == ["refs/agentbox/default/base"]
+    box.run("destroy")
 
 
 def test_destroy_knows_of_edits_in_a_worktree(project):
