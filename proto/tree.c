@@ -58,7 +58,7 @@ bool file_state_racy(const FileState *state) {
 bool tree_path_valid(const char *path) {
     size_t depth = 0;
     for (const char *at = path;; at++) {
-        size_t length = strcspn(at, "/");
+        size_t length = (size_t)(strchrnul(at, '/') - at);
         if (length > NAME_MAX || (length <= 2 && strspn(at, ".") == length) || ++depth > TREE_MAX_DEPTH)
             return false;
         at += length;
