@@ -36,6 +36,9 @@ typedef struct Backend {
     /* Launches the box and returns the stream. With saved memory it continues from that, or fails with the
      * kind "memory" after dropping it. */
     int (*start)(Box *box, Error **error);
+    /* For a backend with saved memory: the helper in it stays silent. Returns true if that was a template's,
+     * which is then dropped. */
+    bool (*drop_template)(Box *box);
     /* Optional: the helper of a freshly booted box answers, and nothing has been sent to it yet. */
     void (*booted)(Box *box);
     /* The stream of a box that an earlier daemon started, or -1 if it is not running. */

@@ -2,6 +2,7 @@
 #include "daemon/box/private.h"
 
 #include "daemon/base/paths.h"
+#include "daemon/box/store.h"
 #include "daemon/box/system.h"
 #include "proto/file.h"
 #include "proto/text.h"
@@ -107,10 +108,12 @@ static int launch(Box *box, Error **error) {
         return -1;
     if (await_helper(box, box->warm ? HELPER_TIMEOUT_MS : BOOT_TIMEOUT_MS, error) == 0)
         return 0;
+    AUTO_ERROR Error *cause = TAKE(*error);
+    if (box->warm && !streq(cause->kind, "cancelled") && box->backend->drop_template(box))
+        return error_kind(error, "memory", "%s", cause->message);
     AUTO_BUF Buf explanation = {0};
     if (box->backend->explain && !task_cancelled())
         box->backend->explain(box, &explanation);
-    AUTO_ERROR Error *cause = TAKE(*error);
     return error_kind(error, cause->kind, "%s%s%s", cause->message, explanation.length ? ":\n" : "",
                       buf_text(&explanation));
 }
@@ -238,6 +241,8 @@ int box_up(Box *box, UNUSED void *argument, Error **error) {
 int box_kill(Box *box, UNUSED void *argument, Error **error) {
     bool had_memory = box_has_memory(box);
     json_object_object_del(box_disk(box), "memory");
+    if (had_memory)
+        store_want_sweep();
     return had_memory && box_save(box, error) < 0 ? -1 : power_down(box, error);
 }
 

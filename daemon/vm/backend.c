@@ -133,9 +133,16 @@ static bool blames_memory(const char *message) {
     return false;
 }
 
-static int give_up_memory(Box *box, const Error *cause, Error **error) {
-    if (streq(json_str(box->record, "arrival"), "booted"))
+static bool drop_template(Box *box) {
+    /* Any other memory was saved after the box's set-up. */
+    bool from_template = streq(json_str(box->record, "arrival"), "booted");
+    if (from_template)
         template_discard(box);
+    return from_template;
+}
+
+static int give_up_memory(Box *box, const Error *cause, Error **error) {
+    drop_template(box);
     json_object_object_del(box_disk(box), "memory");
     store_want_sweep();
     return error_kind(error, "memory", "%s", cause->message);
@@ -204,6 +211,7 @@ BOX_BACKEND(vm_backend) = {
     .name = "vm",
     .prepare = vm_prepare,
     .start = vm_start,
+    .drop_template = drop_template,
     .booted = template_save,
     .reconnect = vm_reconnect,
     .open_bulk = vm_open_bulk,

@@ -38,7 +38,7 @@ static char *spare_path(const char *stem) {
 static int borrow_memory(Json *disk) {
     const char *original = json_str(disk, "memory");
     if (!original)
-        return 0;
+        return -1;
     AUTO_FREE char *ending = strf(".%s", original);
     AUTO_FREE char *name = store_new_name(ending);
     AUTO_FREE char *from = store_path(original), *spare = spare_path(original), *to = store_path(name);
@@ -71,11 +71,14 @@ bool template_use(Box *box) {
 }
 
 /* What is done now is spared every box that starts from the template. */
-static void let_settle(Box *box) {
+static int let_settle(Box *box) {
     AUTO_JSON Json *request = JSON_OBJECT("op", "exec", "user", "root");
     json_set(request, "argv", JSON_ARRAY("systemctl", "is-system-running", "--wait"));
     json_set_bool(request, "skipLogin", true);
-    link_call(box->link, request, &(Exchange){.timeout_ms = SETTLE_TIMEOUT_MS}, NULL);
+    AUTO_ERROR Error *error = NULL;
+    link_call(box->link, request, &(Exchange){.timeout_ms = SETTLE_TIMEOUT_MS}, &error);
+    /* A unit that never finishes starting must not rule templates out. */
+    return !error || streq(error->kind, "timeout") ? 0 : -1;
 }
 
 void template_save(Box *box) {
@@ -86,7 +89,8 @@ void template_save(Box *box) {
     if (!pristine || !path || file_exists(path))
         return;
     progress_step(&box->progress, "Saving the booted system, so that the next box starts at once");
-    let_settle(box);
+    if (let_settle(box) < 0)
+        return;
     AUTO_JSON Json *template = json_object_new_object();
     AUTO_ERROR Error *error = NULL;
     Json *disk = json_ensure_object(template, "disk");
@@ -94,9 +98,12 @@ void template_save(Box *box) {
     json_set(disk, "layers", json_copy(json_get(box_disk(box), "layers")));
     json_share(disk, box_disk(box), "machine");
     task_shield();
-    if (vm_capture(box, disk, NULL, &error) < 0 || io_store_json(path, template, &error) < 0)
+    /* There is no memory if the VM has ended meanwhile. */
+    if (vm_capture(box, disk, NULL, &error) < 0 ||
+        (json_get(disk, "memory") && io_store_json(path, template, &error) < 0))
         progress_notice(&box->progress, "could not save the booted system: %s", error->message);
     task_unshield();
+    store_want_sweep(); /* another box may have saved the same template meanwhile */
     json_set_str(box_disk(box), "template", path_name(folder));
 }
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import Host, RpcError, spare_cache, wait_until
+from harness import Host, RpcError, end_process, spare_cache, wait_until
 
 # Counts its connections in memory alone.
 COUNTER = """perl -MIO::Socket::INET -e '
@@ -151,6 +151,9 @@ def test_suspend_costs_nothing_and_anything_wakes_it(project):
     box.run("suspend")
     box.run("fork", "twin")
     assert box.status()["state"] == "suspended" and count(box.sibling("twin")) == 3
+    memory = box.host.state / "store" / record(box)["disk"]["memory"]
+    box.run("stop", "--force")
+    wait_until(lambda: not memory.exists())
 
 
 def test_memory_that_no_longer_loads_falls_back_to_the_disk(project):
@@ -208,6 +211,28 @@ def test_a_template_holds_nothing_of_the_box_that_made_it(vm, project):
     for name in [template["disk"]["memory"], spare, template["disk"]["layers"][-1]]:
         content = (box.host.state / "store" / name).read_bytes()
         assert b"test@example.invalid" not in content and b'agentbox/ssh/host_key","text' not in content
+
+
+@pytest.mark.slow
+def test_no_bad_template_is_made_or_kept(own_host):
+    def templates():
+        return [json.loads(path.read_text())["disk"] for path in own_host.state.glob("templates/*/*.json")]
+
+    box = own_host.project()
+    for interrupt in (box.destroy, lambda: end_process(*own_host.processes_named("qemu-system"))):
+        with box.popen("up", stderr=subprocess.PIPE, text=True) as client:
+            next(line for line in client.stderr if "Saving the booted" in line)
+            interrupt()
+            client.stderr.read()
+        box.destroy()
+        assert not templates()
+
+    # Memory that QEMU loads, with a helper in it that knows no greeting.
+    box.up().destroy()
+    memory = own_host.state / "store" / templates()[0]["memory"]
+    memory.write_bytes(memory.read_bytes().replace(b"agentbox-link", b"agentbox-lost"))
+    assert "no longer loads: the helper in the box did not answer" in box.run("up").stderr
+    assert not templates() and box.sh("echo fine") == "fine\n"
 
 
 def test_gc_frees_only_what_nothing_uses(vm):
