@@ -9,6 +9,7 @@
 
 #define PORT_NAME "org.agentbox.0\n"
 #define BULK_MEMORY "/sys/bus/pci/devices/0000:00:0a.0"
+#define MIN_MEMORY_FOR_BULK (384 * MIB)
 
 /* Opens the device in a folder of sysfs whose attribute has that text. */
 static int open_device(const char *folder, const char *attribute, const char *text, int flags) {
@@ -45,7 +46,10 @@ int devices_attach(Mux *mux, Error **error) {
         usleep(10000);
     if (port < 0)
         return error_set(error, "found no free virtio port named " PORT_NAME);
-    mux_set_bulk(mux, open_device("/sys/block", "serial", "bulk", O_RDONLY | O_DIRECT), map_bulk_memory());
+    /* With it come wide windows, whose pipes can hold 50 MiB. */
+    if ((size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) >= MIN_MEMORY_FOR_BULK)
+        mux_set_bulk(mux, open_device("/sys/block", "serial", "bulk", O_RDONLY | O_DIRECT),
+                     map_bulk_memory());
     mux_attach(mux, port);
     return 0;
 }

@@ -187,6 +187,8 @@ static int watch_over(pid_t command, const sigset_t *signals, int64_t deadline) 
 
 int supervise(Json *request, Json *result, Error **error) {
     __attribute__((cleanup(launch_clear))) Launch launch = {0};
+    /* What the login scripts start, such as an ssh-agent, is not this command's to end. */
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
     if (launch_prepare(&launch, request, error) < 0)
         return -1;
     sigset_t signals;

@@ -13,6 +13,7 @@
 #include "proto/file.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -97,7 +98,11 @@ static bool seal_slot(Mux *mux, char *data, size_t length) {
 /* A pipe is locked while it is read, so its pages are taken out first and its writer goes on meanwhile. */
 static ssize_t read_aside(Bulk *bulk, int pipe, char *data, size_t room) {
     ssize_t n = splice(pipe, NULL, bulk->scratch[1], NULL, room, SPLICE_F_NONBLOCK);
-    return n > 0 ? fd_read_full(bulk->scratch[0], data, (size_t)n) : n;
+    if (n <= 0 || fd_read_full(bulk->scratch[0], data, (size_t)n) == n)
+        return n;
+    wide_pipe_close(bulk->scratch);
+    errno = EIO;
+    return -1;
 }
 
 ssize_t bulk_send(Mux *mux, Frame frame, const Source *source, size_t room) {
@@ -158,8 +163,10 @@ ssize_t bulk_fetch(Mux *mux, Frame *frame, int pipe) {
                        ? 0
                        : move_pages(&mux->bulk, (size_t)length, pipe, &whole);
     /* A guest that is short of memory has no pages to give. */
-    if (!whole && pread(mux->bulk.disk, slot, size, offset) != (ssize_t)size)
+    if (!whole && pread(mux->bulk.disk, slot, size, offset) != (ssize_t)size) {
+        mux_set_bulk(mux, -1, NULL); /* the next session does without */
         return -1;
+    }
     frame->payload = slot + moved;
     frame->length = (size_t)length - moved;
     return memcmp(slot + size - STAMP, &stamp, STAMP) == 0 ? (ssize_t)moved : -1;

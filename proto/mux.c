@@ -135,6 +135,12 @@ static void restart(Mux *mux) {
     frame_add_greeting(&mux->out, mux->offered_tag, true);
 }
 
+/* For a helper whose daemon does not know that the session is over. */
+static void ask_for_session(Mux *mux) {
+    end_session(mux);
+    frame_add_greeting(&mux->out, 0, true);
+}
+
 static void receive_greeting(Mux *mux, const Frame *frame) {
     if (mux->role != MUX_DAEMON) {
         frame_add_greeting(&mux->out, frame->tag, false);
@@ -191,12 +197,14 @@ static void parse_input(Mux *mux) {
         size_t used;
         status = frame_next(&mux->in, mux->tag, &frame, &used);
         bool greeting = status > 0 && frame.type == FRAME_GREETING;
-        if (status > 0 && !greeting && (receive_frame(mux, &frame) < 0 || mux->out.length > OUT_LIMIT))
-            status = -1;
+        bool rejected =
+            status > 0 && !greeting && (receive_frame(mux, &frame) < 0 || mux->out.length > OUT_LIMIT);
         buf_consume(&mux->in, used);
         if (greeting)
             receive_greeting(mux, &frame);
-        else if (status < 0)
+        else if (rejected && mux->role != MUX_DAEMON)
+            ask_for_session(mux);
+        else if (rejected || status < 0)
             restart(mux);
     }
 }
@@ -216,8 +224,7 @@ static void read_stream(Mux *mux) {
         parse_input(mux);
         if (mux->role == MUX_HELPER_PORT && mux->tag) {
             /* A new daemon's greeting can overtake the news that the old one has gone, so ask for another. */
-            end_session(mux);
-            frame_add_greeting(&mux->out, 0, true);
+            ask_for_session(mux);
         } else if (mux->role != MUX_HELPER_PORT && mux->stream.fd >= 0) {
             lose(mux, NULL);
         }
@@ -295,7 +302,7 @@ void mux_attach(Mux *mux, int fd) {
     if (mux->role == MUX_DAEMON)
         restart(mux);
     else if (mux->role == MUX_HELPER_PORT)
-        frame_add_greeting(&mux->out, 0, true);
+        ask_for_session(mux);
 }
 
 int mux_fd(const Mux *mux) {

@@ -20,9 +20,6 @@
 enum { DEFAULT_CORES = 4, DEFAULT_MEMORY_MIB = 8192, DEFAULT_DISK_MIB = 50000, SMALLEST_DISK_MIB = 4096 };
 
 const char *vm_kvm_problem(void) {
-    AUTO_CLOSE int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
-    if (kvm < 0)
-        return errno == EACCES ? "you may not open /dev/kvm" : "there is no /dev/kvm";
 #if defined(__x86_64__)
     /* Some nested hosts have a /dev/kvm under which a stock kernel hangs. */
     unsigned a, b, vmx = 0, svm = 0, d;
@@ -31,6 +28,9 @@ const char *vm_kvm_problem(void) {
     if (!(vmx & 1U << 5) && !(svm & 1U << 2))
         return "the CPU shows neither vmx nor svm";
 #endif
+    AUTO_CLOSE int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (kvm < 0)
+        return errno == EACCES ? "you may not open /dev/kvm" : "there is no /dev/kvm";
     return ioctl(kvm, KVM_GET_API_VERSION, 0) == KVM_API_VERSION ? NULL : "/dev/kvm does not answer";
 }
 

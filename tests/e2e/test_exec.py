@@ -79,6 +79,13 @@ def test_login_environment_follows_the_profile(vm):
     assert vm.sh("mv /tmp/profile ~/.profile; echo mended") == "mended\n"
 
 
+def test_a_timeout_spares_what_the_profile_started(project):
+    box = project("bwrap")
+    box.sh("echo 'sleep 7708 >/dev/null 2>&1 &' | tee -a ~/.bash_profile >>~/.profile")
+    box.run("exec", "--timeout", "0.5", "--", "sleep", "60", check=124)
+    assert running(box, "7708")
+
+
 def test_returns_while_a_child_lives_on(box):
     assert box.sh("(sleep 1; echo late; exec sleep 601) & echo hi", timeout=30) == "hi\n"
     wait_until(lambda: running(box, "601"))

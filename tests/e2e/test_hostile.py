@@ -32,6 +32,13 @@ while (1) {
 """
 
 
+def test_a_guest_that_loses_its_bulk_disk_goes_on_without(project):
+    box, data = project(), bytes(4 << 20)
+    box.sh("echo 1 >/sys/bus/pci/devices/0000:00:09.0/remove", root=True)
+    assert b"lost contact" in box.exec("wc", "-c", input=data, text=False, check=125).stderr
+    assert box.exec("cat", input=data, text=False).stdout == data
+
+
 def test_a_lying_helper_harms_only_its_own_box(project, shared_box):
     other, box = shared_box("bwrap"), project(files={"file": "mine\n"})
     box.sh("cat > /tmp/impostor.pl", input=IMPOSTOR)

@@ -308,6 +308,8 @@ TEST(a_slot_of_another_file_is_not_taken_for_data) {
     mux_run(guest.mux, 0);
     assert_false(guest.up);
     assert_int_equal(read(out, &(char){0}, 1), 0);
+    settle();
+    assert_true(host.ended && host.up && guest.up);
 }
 
 TEST(a_guest_cannot_name_more_slots_than_there_are) {
