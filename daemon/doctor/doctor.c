@@ -87,7 +87,7 @@ static Status check_kvm(Finding *finding) {
     if (!problem)
         return found(finding, STATUS_OK, "VMs run on KVM", NULL);
     buf_printf(&finding->detail, "%s, so VMs run in software (TCG), many times slower", problem);
-    if (file_exists("/dev/kvm") && access("/dev/kvm", R_OK | W_OK) < 0)
+    if (streq(problem, KVM_FORBIDDEN))
         return found(finding, STATUS_WARN, "",
                      "sudo usermod -aG kvm $USER, log in again, and `agentbox daemon stop`");
     return found(

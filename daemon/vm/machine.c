@@ -30,7 +30,7 @@ const char *vm_kvm_problem(void) {
 #endif
     AUTO_CLOSE int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     if (kvm < 0)
-        return errno == EACCES ? "you may not open /dev/kvm" : "there is no /dev/kvm";
+        return errno == EACCES ? KVM_FORBIDDEN : "there is no /dev/kvm";
     return ioctl(kvm, KVM_GET_API_VERSION, 0) == KVM_API_VERSION ? NULL : "/dev/kvm does not answer";
 }
 

@@ -7,6 +7,7 @@
 
 /* Why KVM cannot be used here, or NULL if it works. */
 const char *vm_kvm_problem(void);
+#define KVM_FORBIDDEN "you may not open /dev/kvm"
 /* Connects to libvirt, and sets "uri", "libvirt" and "qemu" (versions as text). For tasks. */
 int virt_describe(Json *description, Error **error);
 /* The pid of the box's QEMU, or 0. */
