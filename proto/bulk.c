@@ -6,8 +6,7 @@
  * first half of the file, are the memory of a PCI device. Not every VM has that one.
  *
  * A slot ends with a stamp of the session and its own number. Saved memory may hold a FRAME_BULK that is yet
- * to be fetched, and is restored with another file; the stamp keeps that file's bytes from passing as data.
- */
+ * to be fetched, and is restored with another file; the stamp tells that file's bytes from data. */
 #include "proto/mux-private.h"
 
 #include "proto/file.h"
@@ -128,8 +127,7 @@ ssize_t bulk_send(Mux *mux, Frame frame, const Source *source, size_t room) {
     return n;
 }
 
-/* An emulated guest pays more for each slot's wake-ups than for its data, so it lets a busy source fill one.
- */
+/* An emulated guest pays more for a slot's wake-ups than for its data, so a busy source may fill one. */
 void bulk_pace(Mux *mux) {
     if (mux->bulk.hasty)
         usleep(PACE_US);

@@ -19,7 +19,7 @@ typedef struct Bulk {
     char *shared;
     bool agreed, sending;    /* this side has offered slots; it has been offered some, and can fill them */
     uint32_t sent, received; /* slots so far */
-    bool hasty;              /* the helper has just sent a slot that was far from full */
+    bool hasty;              /* the helper has just sent a slot that was not full */
     unsigned free;           /* slots that this side may fill */
     unsigned unanswered;     /* slots received since the stream was last written to */
 } Bulk;

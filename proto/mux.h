@@ -3,7 +3,8 @@
  * A channel joins descriptors on one side to descriptors on the other. Each side has up to two sources, which
  * are read and sent, and two sinks, which get what the peer's sources of the same number sent. Every stream
  * has its own window, so one slow reader stalls nothing else, and a peer that overruns a window loses the
- * session. Nothing here blocks, and callbacks run only inside mux_run(), mux_detach() and mux_free(). */
+ * session. Nothing here waits for a peer, and callbacks run only inside mux_run(), mux_detach() and
+ * mux_free(). */
 #pragma once
 
 #include "proto/json.h"
@@ -45,9 +46,7 @@ typedef enum MuxRole {
 Mux *mux_new(MuxRole role, const MuxHandlers *handlers, void *context, Error **error);
 void mux_free(Mux *mux);
 /* Before the stream: takes over a VM's bulk file, of twice MUX_BULK_HALF. The helper has it as a disk, opened
- * with O_DIRECT, and may have its first half mapped at `shared` too. Unless both sides have it, all data goes
- * over the stream.
- */
+ * with O_DIRECT, and may have its first half mapped at `shared` too. It is used if both sides have it. */
 void mux_set_bulk(Mux *mux, int fd, char *shared);
 /* Takes over fd as the byte stream, in place of any earlier one, and starts a session on it. */
 void mux_attach(Mux *mux, int fd);

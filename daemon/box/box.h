@@ -148,6 +148,7 @@ struct Box {
     int64_t last_used;
     bool stored, active, ready, gone, closing, checking, building;
     bool owes_up, up_failed; /* of the services' up() */
+    bool in_up;              /* they are running now */
     void *slots[BOX_MAX_SERVICES];
 };
 

@@ -205,8 +205,9 @@ static int make_ready(Box *box, Error **error) {
 
 /* Commands wait for this. After a failure they run all the same, so that the cause can be looked into. */
 static int bring_up(Box *box, Error **error) {
-    box->owes_up = true;
+    box->owes_up = box->in_up = true;
     box->up_failed = SERVICES_TRY(up, box, error) < 0;
+    box->in_up = false;
     box->owes_up = task_cancelled();
     return box->up_failed ? -1 : 0;
 }

@@ -4,7 +4,7 @@
 #include "daemon/build/build.h"
 
 void box_describe(Box *box, Json *status) {
-    bool setting_up = box->state == BOX_RUNNING && box->ready && box->owes_up && box->lock.held;
+    bool setting_up = box->state == BOX_RUNNING && box->in_up;
     AUTO_JSON Json *common =
         JSON_OBJECT("name", box->name, "project", box->project, "id", box->stored ? box->id : NULL, "state",
                     box_state_name(setting_up ? BOX_STARTING : box->state), "backend",

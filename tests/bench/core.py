@@ -32,7 +32,7 @@ def bulk(bench: Bench, box: Box, shared_ssh: list[str]) -> None:
     bench.command(box, box.argv("exec", "-c", "cat >/dev/shm/bulk"), stdin=data)()
     for way, text, stdin in (("in", "cat >/dev/null", data), ("out", "cat /dev/shm/bulk", os.devnull)):
         ours = bench.time(bench.command(box, box.argv("exec", "-c", text), stdin), 5)
-        theirs = bench.time(bench.command(box, [*shared_ssh, text], stdin), 1)
+        theirs = bench.time(bench.command(box, [*shared_ssh, text], stdin), 3)
         bench.faster(f"{size} MiB through cat, {way}", ours, "ssh, ControlMaster", theirs, by=20)
     box.exec("rm", "/dev/shm/bulk")
 
