@@ -40,9 +40,6 @@ def helper_use(box):
 
 @pytest.mark.parametrize("count", [300, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_execs_in_a_row(box, count):
-    if box.backend == "vm" and box.status()["accel"] == "tcg":
-        count = min(count, 10_000)
-
     def run(numbers):
         for number in numbers:
             # The two ways in: a client that passes descriptors, and a plain request.
