@@ -8,22 +8,13 @@
 
 enum { MAX_GROUPS = 256 };
 
-/* strsep() is slow under emulation. */
-static char *cut(char **rest, char separator) {
-    char *start = *rest, *end = start ? strchr(start, separator) : NULL;
-    if (end)
-        *end++ = '\0';
-    *rest = end;
-    return start;
-}
-
 /* Splits the next line of a colon-separated table; false at the end. Missing fields are empty. */
 static bool next_row(char **rest, const char **fields, size_t count) {
-    char *line = cut(rest, '\n');
+    char *line = strsep(rest, "\n");
     if (!line)
         return false;
     for (size_t i = 0; i < count; i++)
-        fields[i] = line ? cut(&line, ':') : "";
+        fields[i] = line ? strsep(&line, ":") : "";
     return true;
 }
 

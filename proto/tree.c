@@ -383,3 +383,12 @@ int tree_apply(Tree *tree, const char *path, const TreeChange *change, FileState
            : S_ISDIR(found.mode) ? remove_folder(folder, name, change)
                                  : unlinkat(folder, name, 0);
 }
+
+char *path_real(const char *path) {
+    char *real = realpath(path, NULL);
+    AUTO_FREE char *parent = path_parent(path);
+    if (real || streq(parent, path))
+        return real ? real : xstrdup(path);
+    AUTO_FREE char *above = path_real(parent);
+    return path_tidy(above, path_name(path));
+}

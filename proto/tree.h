@@ -35,6 +35,8 @@ char *tree_join(const char *folder, const char *name);
 char *path_resolve(const char *folder, const char *home, const char *typed);
 /* The same as an absolute path without ".", ".." or doubled slashes, worked out from the text alone. */
 char *path_tidy(const char *folder, const char *path);
+/* realpath() for a path that need not exist. */
+char *path_real(const char *path);
 
 typedef struct Tree {
     int root;

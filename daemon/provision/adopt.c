@@ -22,11 +22,8 @@ static int locate_work(void *argument, UNUSED Error **error) {
     Origin *origin = argument;
     AUTO_FREE char *tidy = path_tidy("/", origin->typed);
     AUTO_FREE char *above = path_parent(tidy);
-    char *real;
-    while (!(real = realpath(above, NULL)) && !streq(above, "/"))
-        *(char *)LARGER(strrchr(above, '/'), above + 1) = '\0';
-    origin->path = path_tidy(real ? real : "/", path_below(tidy, above));
-    free(real);
+    AUTO_FREE char *real = path_real(above);
+    origin->path = path_tidy(real, path_name(tidy));
     AUTO_FREE char *now = realpath(origin->path, NULL);
     origin->occupied = streq(now, origin->path) && config_present(now);
     approval_list(origin->path, &origin->approved);

@@ -73,26 +73,16 @@ static char *find_checkout(const char *folder, bool upwards, char **git_dir) {
     }
 }
 
-/* realpath() for a path that need not exist. */
-static char *real_place(const char *path) {
-    char *real = realpath(path, NULL);
-    AUTO_FREE char *parent = path_parent(path);
-    if (real || streq(parent, path))
-        return real ? real : xstrdup(path);
-    AUTO_FREE char *above = real_place(parent);
-    return path_tidy(above, path_name(path));
-}
-
 /* path within the project, or NULL. */
 static char *in_project(const Workspace *workspace, const char *path) {
-    AUTO_FREE char *real = real_place(path);
+    AUTO_FREE char *real = path_real(path);
     return xstrdup(path_below(real, workspace->setup.folder));
 }
 
 /* Each link on the way to it too, or a box could put a file of its own in the link's place. */
 static void guard(const Workspace *workspace, Repo *repo, const char *path) {
     AUTO_TRAIL Trail trail = {0};
-    AUTO_FREE char *real = real_place(path);
+    AUTO_FREE char *real = path_real(path);
     /* An empty setting names the project's folder. */
     if (path_below(workspace->setup.folder, real))
         return;
