@@ -39,8 +39,8 @@ static int set_run(Call *call, Error **error) {
     const char *name = json_str(call->params, "name");
     Json *given = json_get(call->params, "value");
     AUTO_JSON Json *secret = json_object_new_object();
-    if (check_name(name, error) < 0 ||
-        secret_check_hosts(json_get(call->params, "hosts"), json_ensure_array(secret, "hosts"), error) < 0)
+    if (check_name(name, error) < 0 || secret_check_hosts(json_get(call->params, "hosts"), true,
+                                                          json_ensure_array(secret, "hosts"), error) < 0)
         return -1;
     AUTO_FREE char *value =
         secret_clean_value(json_object_get_string(given), (size_t)json_object_get_string_len(given), error);

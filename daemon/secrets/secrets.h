@@ -12,7 +12,7 @@
 Json *secrets_stored(Box *box);
 Json *secrets_all(Box *box);
 /* Checks a secret's hosts, and appends them in their one spelling. */
-int secret_check_hosts(Json *hosts, Json *normal, Error **error);
+int secret_check_hosts(Json *hosts, bool being_set, Json *normal, Error **error);
 /* Checks the config's secrets, learns their values from the caller, and makes the CA if one is needed. */
 int secrets_prepare(Box *box, const Call *call, Error **error);
 void secrets_hosts(Box *box, Strv *destinations);

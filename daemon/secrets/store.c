@@ -56,7 +56,7 @@ bool secrets_cover(Box *box, const char *host, int port) {
     return names.count;
 }
 
-int secret_check_hosts(Json *hosts, Json *normal, Error **error) {
+int secret_check_hosts(Json *hosts, bool being_set, Json *normal, Error **error) {
     if (!json_count(hosts) || json_count(hosts) > MAX_HOSTS)
         return error_set(error, "a secret needs from 1 to %d hosts", MAX_HOSTS);
     JSON_FOREACH (item, hosts) {
@@ -68,8 +68,9 @@ int secret_check_hosts(Json *hosts, Json *normal, Error **error) {
             return error_set(error, "\"%s\" is no host name; a secret takes no presets", host);
         if (rule.port == 80 || str_after(host, "http://"))
             return error_set(error, "a secret is sent over HTTPS only");
-        /* On a secret's port the box must speak first, so "every port" would stall other protocols. */
-        if (rule.port == PORT_ANY ||
+        /* On a secret's port the box must speak first, so "every port" stalls other protocols. A box that
+         * has such a secret already must still start. */
+        if ((being_set && rule.port == PORT_ANY) ||
             (rule.name ? rule.name[0] == '*' && !strchr(rule.name + 2, '.') : rule.prefix < 128))
             return error_set(error, "\"%s\" is too wide for a secret", host);
         AUTO_FREE char *text = rule_text(&rule);
@@ -90,7 +91,7 @@ static void learn_values(Box *box, const Call *call) {
 int secrets_prepare(Box *box, const Call *call, Error **error) {
     AUTO_JSON Json *all = secrets_all(box), *normal = json_object_new_array();
     json_object_object_foreach (all, name, secret)
-        if (secret_check_hosts(json_get(secret, "hosts"), normal, error) < 0)
+        if (secret_check_hosts(json_get(secret, "hosts"), false, normal, error) < 0)
             return error_prefix(error, "secrets.%s", name);
     learn_values(box, call);
     return json_count(normal) ? authority_ensure(box, error) : 0;

@@ -272,3 +272,13 @@ def test_a_fork_and_a_restored_box_keep_names_trust_and_secrets(vm, lab, value):
         "newer-value",
         "newer-value",
     ]
+
+
+def test_a_box_that_stored_a_secret_for_every_port_still_starts(own_host, value):
+    box = give(own_host.project("bwrap").up(), value, "a.test:8443")
+    record = own_host.state / "boxes" / box.status()["id"] / "box.json"
+    box.run("stop")
+    own_host.run("daemon", "stop")
+    assert "a.test:8443" in record.read_text()
+    record.write_text(record.read_text().replace("a.test:8443", "a.test:*"))
+    assert "placeholder" in box.sh("echo $TOKEN")
